@@ -1,0 +1,40 @@
+PYTHON ?= python3
+VENV ?= .venv
+PROFILE ?= release
+BIN := $(abspath $(VENV))/bin
+export VIRTUAL_ENV := $(abspath $(VENV))
+export PYO3_PYTHON := $(BIN)/python
+
+.PHONY: build demo test lint bench
+
+$(VENV)/dev: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet "pip>=25.1"
+	$(BIN)/pip install --quiet --group dev
+	touch $@
+
+$(VENV)/peers: $(VENV)/dev
+	$(BIN)/pip install --quiet --group peers
+	touch $@
+
+build: $(VENV)/dev
+	$(BIN)/maturin develop --quiet --profile $(PROFILE)
+
+demo: build
+	$(BIN)/python examples/demo.py
+
+test: build
+	cargo test --quiet
+	$(BIN)/pytest -q
+
+lint: build
+	cargo fmt --check
+	cargo clippy --quiet --all-targets --features python -- -D warnings
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/python -m mypy.stubtest --mypy-config-file pyproject.toml kernelrs._core
+
+bench: build $(VENV)/peers
+	$(if $(DATA),,$(error name the data folder: make bench DATA=folder [ONLY=pattern]))
+	$(BIN)/python benches/compare.py $(DATA) $(ONLY)

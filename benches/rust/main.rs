@@ -1,0 +1,7 @@
+//! `cargo bench`: the core without Python. Each module times one part of it.
+
+mod neighbors;
+mod network;
+mod tile;
+
+criterion::criterion_main!(tile::benches, neighbors::benches, network::benches);

@@ -1,0 +1,58 @@
+"""What all estimators share: parameter rules, versioned pickles and fits that fail cleanly."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from kernelrs._parameters import Rule, check_parameters
+
+_VERSION_KEY = "_kernelrs_state_version"
+
+
+class Estimator(BaseEstimator):
+    """Saved state is plain arrays and a version. The Rust object that predicts is rebuilt from them."""
+
+    _rules: ClassVar[Mapping[str, Rule]] = {}
+    _state_version: ClassVar[int] = 1
+
+    @contextlib.contextmanager
+    def _fitting(self) -> Iterator[None]:
+        """Checks the parameters, and restores the earlier attributes if the fit fails or is interrupted."""
+        check_parameters(self, self._rules)
+        before = vars(self).copy()
+        try:
+            yield
+            self._handle_slot: list[Any] = []
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _build_handle(self) -> Any:
+        """The frozen, thread-safe `_core` object that applies the fitted model."""
+        raise NotImplementedError
+
+    def _handle(self) -> Any:
+        """Built on first use, in a slot, since predicting must not change the estimator's attributes."""
+        slot = getattr(self, "_handle_slot", [])
+        if not slot:
+            check_is_fitted(self)
+            slot.append(self._build_handle())
+        return slot[0]
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in vars(self).items() if name != "_handle_slot"}
+        return state | {_VERSION_KEY: self._state_version}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = dict(state)
+        version = state.pop(_VERSION_KEY, None)
+        if version != self._state_version:
+            raise ValueError(
+                f"This {type(self).__name__} was saved with state version {version}, and this release of "
+                f"kernelrs reads version {self._state_version}. Upgrade kernelrs to load it."
+            )
+        vars(self).update(state, _handle_slot=[])

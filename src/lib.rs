@@ -1,0 +1,13 @@
+//! The core of kernelrs. A module uses only those declared above it.
+
+pub mod runtime;
+
+pub mod simd;
+
+pub mod matrix;
+
+pub mod neighbors;
+pub mod network;
+
+#[cfg(feature = "python")]
+mod python;

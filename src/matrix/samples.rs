@@ -1,0 +1,235 @@
+//! The caller's samples, read in place: dense or CSR, `f32` or `f64`.
+
+use std::ops::Range;
+
+use ndarray::ArrayView2;
+
+use crate::runtime::{Job, Result};
+use crate::simd::Real;
+use crate::{ensure, vectorized};
+
+/// Values that one task of a pass over the samples reads.
+const TASK: usize = 1 << 15;
+
+/// Compressed rows whose indices are sorted, distinct and in range.
+#[derive(Clone, Copy)]
+pub struct Csr<'a, T> {
+    starts: &'a [i64],
+    features: &'a [i32],
+    values: &'a [T],
+}
+
+#[derive(Clone, Copy)]
+pub enum Storage<'a, T> {
+    /// Row after row.
+    Dense(&'a [T]),
+    Sparse(Csr<'a, T>),
+}
+
+#[derive(Clone, Copy)]
+enum Values<'a> {
+    Single(Storage<'a, f32>),
+    Double(Storage<'a, f64>),
+}
+
+#[derive(Clone, Copy)]
+pub struct Samples<'a> {
+    values: Values<'a>,
+    n_rows: usize,
+    n_features: usize,
+}
+
+#[derive(Clone, Copy)]
+pub enum Row<'a> {
+    Dense32(&'a [f32]),
+    Dense64(&'a [f64]),
+    Sparse32(&'a [i32], &'a [f32]),
+    Sparse64(&'a [i32], &'a [f64]),
+}
+
+impl<'a, T: Real> Storage<'a, T> {
+    fn cast<U: Real>(self) -> Storage<'a, U> {
+        match self {
+            Self::Dense(values) => Storage::Dense(bytemuck::cast_slice(values)),
+            Self::Sparse(Csr { starts, features, values }) => {
+                Storage::Sparse(Csr { starts, features, values: bytemuck::cast_slice(values) })
+            }
+        }
+    }
+
+    fn stored(self) -> &'a [T] {
+        match self {
+            Self::Dense(values) | Self::Sparse(Csr { values, .. }) => values,
+        }
+    }
+}
+
+impl<'a, T> Csr<'a, T> {
+    #[inline(always)]
+    pub fn row(&self, index: usize) -> (&'a [i32], &'a [T]) {
+        let range = self.starts[index] as usize..self.starts[index + 1] as usize;
+        (&self.features[range.clone()], &self.values[range])
+    }
+}
+
+impl<'a> Samples<'a> {
+    pub fn dense<T: Real>(array: ArrayView2<'a, T>) -> Result<Self> {
+        let values = array.to_slice();
+        ensure!(values.is_some(), "the samples must be in C order");
+        Self::new(Storage::Dense(values.unwrap_or_default()), array.nrows(), array.ncols())
+    }
+
+    pub fn csr<T: Real>(
+        starts: &'a [i64],
+        features: &'a [i32],
+        values: &'a [T],
+        n_features: usize,
+    ) -> Result<Self> {
+        let in_order = starts.first() == Some(&0) && starts.is_sorted();
+        let stored = starts.last().map_or(0, |&end| end as usize);
+        ensure!(
+            in_order && stored <= features.len().min(values.len()),
+            "the sparse matrix has an invalid indptr"
+        );
+        let csr = Csr { starts, features, values: &values[..stored] };
+        for index in 0..starts.len() - 1 {
+            let row = csr.row(index).0;
+            let in_range =
+                row.first().is_none_or(|&first| first >= 0 && (row[row.len() - 1] as usize) < n_features);
+            ensure!(
+                in_range && row.is_sorted_by(|a, b| a < b),
+                "row {index} of the sparse matrix has unsorted, repeated or out-of-range indices"
+            );
+        }
+        Self::new(Storage::Sparse(csr), starts.len() - 1, n_features)
+    }
+
+    fn new<T: Real>(storage: Storage<'a, T>, n_rows: usize, n_features: usize) -> Result<Self> {
+        const LIMIT: usize = i32::MAX as usize;
+        ensure!(n_rows.max(n_features) <= LIMIT, "at most {LIMIT} rows and as many features are supported");
+        let values =
+            if size_of::<T>() == 4 { Values::Single(storage.cast()) } else { Values::Double(storage.cast()) };
+        Ok(Self { values, n_rows, n_features })
+    }
+
+    pub fn n_rows(&self) -> usize {
+        self.n_rows
+    }
+
+    pub fn n_features(&self) -> usize {
+        self.n_features
+    }
+
+    /// The number of values in memory: a measure of what a pass costs.
+    pub fn n_stored(&self) -> usize {
+        match self.values {
+            Values::Single(storage) => storage.stored().len(),
+            Values::Double(storage) => storage.stored().len(),
+        }
+    }
+
+    /// The values as they are stored, if their type is `T`.
+    pub fn storage<T: Real>(&self) -> Option<Storage<'a, T>> {
+        match self.values {
+            Values::Single(storage) => (size_of::<T>() == 4).then(|| storage.cast()),
+            Values::Double(storage) => (size_of::<T>() == 8).then(|| storage.cast()),
+        }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, index: usize) -> Row<'a> {
+        let dense = index * self.n_features..(index + 1) * self.n_features;
+        match self.values {
+            Values::Single(Storage::Dense(values)) => Row::Dense32(&values[dense]),
+            Values::Double(Storage::Dense(values)) => Row::Dense64(&values[dense]),
+            Values::Single(Storage::Sparse(csr)) => Row::Sparse32(csr.row(index).0, csr.row(index).1),
+            Values::Double(Storage::Sparse(csr)) => Row::Sparse64(csr.row(index).0, csr.row(index).1),
+        }
+    }
+
+    /// Consecutive ranges of rows, each a fair task for one thread.
+    pub fn blocks(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Send + use<> {
+        let (n_rows, step) = (self.n_rows, self.rows_per_task());
+        (0..n_rows).step_by(step).map(move |first| first..n_rows.min(first + step))
+    }
+
+    pub fn rows_per_task(&self) -> usize {
+        TASK.div_ceil(8 + self.n_stored() / self.n_rows.max(1))
+    }
+
+    /// Refuses NaN and infinity, calling the samples `name`.
+    pub fn check_finite(&self, job: Job, name: &str) -> Result<()> {
+        fn check<T: Real>(job: Job, values: &[T], name: &str) -> Result<()> {
+            job.for_each(values.chunks(4 * TASK), |values| {
+                let mut finite = true;
+                vectorized!(|_| for value in values {
+                    finite &= value.abs() < T::infinity();
+                });
+                ensure!(finite || !values.iter().any(|value| value.is_nan()), "Input {name} contains NaN.");
+                ensure!(finite, "Input {name} contains infinity or a value too large for its type.");
+                Ok(())
+            })
+        }
+        match self.values {
+            Values::Single(storage) => check(job, storage.stored(), name),
+            Values::Double(storage) => check(job, storage.stored(), name),
+        }
+    }
+}
+
+impl<'a> Row<'a> {
+    /// Every feature's value, in place if the row is dense `f64` and otherwise written to `scratch`.
+    #[inline(always)]
+    pub fn to_dense<'b>(self, scratch: &'b mut [f64]) -> &'b [f64]
+    where
+        'a: 'b,
+    {
+        match self {
+            Self::Dense64(values) => return values,
+            Self::Dense32(values) => {
+                for (wide, &value) in scratch.iter_mut().zip(values) {
+                    *wide = value.into();
+                }
+            }
+            _ => {
+                scratch.fill(0.0);
+                self.for_each_nonzero(|feature, value| scratch[feature] = value);
+            }
+        }
+        scratch
+    }
+
+    /// Visits the non-zero values in order of feature, skipping stored zeros too.
+    #[inline(always)]
+    pub fn for_each_nonzero(self, mut visit: impl FnMut(usize, f64)) {
+        #[inline(always)]
+        fn dense<T: Real>(values: &[T], visit: &mut impl FnMut(usize, f64)) {
+            for (group, values) in values.chunks(64).enumerate() {
+                // A bit mask, built by vector compares, spares a branch per value.
+                let mut nonzero = 0_u64;
+                for (bit, &value) in values.iter().enumerate() {
+                    nonzero |= u64::from(value != T::zero()) << bit;
+                }
+                while nonzero != 0 {
+                    let bit = nonzero.trailing_zeros() as usize;
+                    visit(group * 64 + bit, values[bit].widen());
+                    nonzero &= nonzero - 1;
+                }
+            }
+        }
+        #[inline(always)]
+        fn sparse<T: Real>(features: &[i32], values: &[T], visit: &mut impl FnMut(usize, f64)) {
+            for (&feature, &value) in features.iter().zip(values) {
+                if value != T::zero() {
+                    visit(feature as usize, value.widen());
+                }
+            }
+        }
+        match self {
+            Self::Dense32(values) => dense(values, &mut visit),
+            Self::Dense64(values) => dense(values, &mut visit),
+            Self::Sparse32(features, values) => sparse(features, values, &mut visit),
+            Self::Sparse64(features, values) => sparse(features, values, &mut visit),
+        }
+    }
+}

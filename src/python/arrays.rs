@@ -1,0 +1,62 @@
+//! NumPy arrays in and out, without copies.
+
+use numpy::{Element, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use pyo3::intern;
+use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
+use pyo3::types::PyTuple;
+
+use crate::matrix::Samples;
+
+type CsrParts<'py, T> =
+    (PyReadonlyArray1<'py, T>, PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, i64>, usize);
+
+/// A C-ordered float array, or a CSR matrix as `(data, indices, indptr, n_features)`.
+pub enum SamplesArgument<'py> {
+    Dense32(PyReadonlyArray2<'py, f32>),
+    Dense64(PyReadonlyArray2<'py, f64>),
+    Sparse32(CsrParts<'py, f32>),
+    Sparse64(CsrParts<'py, f64>),
+}
+
+// A derived extraction would build an error for each variant that it rejects, which one-row calls notice.
+impl<'py> FromPyObject<'_, 'py> for SamplesArgument<'py> {
+    type Error = PyErr;
+
+    fn extract(object: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        if object.is_instance_of::<PyTuple>() {
+            object.extract().map(Self::Sparse64).or_else(|_| object.extract().map(Self::Sparse32))
+        } else if object.is_instance_of::<PyArray2<f32>>() {
+            Ok(Self::Dense32(object.extract()?))
+        } else {
+            Ok(Self::Dense64(object.extract()?))
+        }
+    }
+}
+
+impl SamplesArgument<'_> {
+    pub fn view(&self) -> PyResult<Samples<'_>> {
+        Ok(match self {
+            Self::Dense32(array) => Samples::dense(array.as_array()),
+            Self::Dense64(array) => Samples::dense(array.as_array()),
+            Self::Sparse32((values, features, starts, width)) => {
+                Samples::csr(starts.as_slice()?, features.as_slice()?, values.as_slice()?, *width)
+            }
+            Self::Sparse64((values, features, starts, width)) => {
+                Samples::csr(starts.as_slice()?, features.as_slice()?, values.as_slice()?, *width)
+            }
+        }?)
+    }
+}
+
+/// A matrix from `numpy.empty`, which asks for huge pages and raises `MemoryError` instead of panicking.
+pub fn empty_matrix<T: Element>(
+    py: Python<'_>,
+    rows: usize,
+    columns: usize,
+) -> PyResult<Bound<'_, PyArray2<T>>> {
+    static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let empty =
+        EMPTY.get_or_try_init(py, || py.import("numpy")?.getattr(intern!(py, "empty")).map(Bound::unbind))?;
+    Ok(empty.bind(py).call1(((rows, columns), T::get_dtype(py)))?.cast_into()?)
+}

@@ -1,0 +1,67 @@
+//! The bindings: they borrow arrays, release the GIL and turn errors into exceptions.
+
+mod arrays;
+mod jobs;
+mod neighbors;
+mod network;
+
+use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
+use pyo3::prelude::*;
+
+use crate::runtime::Error;
+use crate::simd::Path;
+
+impl From<Error> for PyErr {
+    fn from(error: Error) -> Self {
+        let message = error.to_string();
+        match error {
+            Error::Invalid(_) => PyValueError::new_err(message),
+            Error::OutOfMemory { .. } => PyMemoryError::new_err(message),
+            Error::Threads(_) => PyRuntimeError::new_err(message),
+            Error::Cancelled => PyKeyboardInterrupt::new_err(message),
+            Error::Caller(cause) => {
+                cause.downcast().map_or_else(|_| PyRuntimeError::new_err(message), |raised| *raised)
+            }
+        }
+    }
+}
+
+impl From<PyErr> for Error {
+    fn from(raised: PyErr) -> Self {
+        Self::Caller(Box::new(raised))
+    }
+}
+
+/// threadpoolctl recognises a library by a symbol that it exports.
+#[allow(unsafe_code, reason = "the name is ours alone")]
+#[unsafe(no_mangle)]
+pub extern "C" fn kernelrs_library() {}
+
+/// The instruction set in use.
+#[pyfunction]
+fn simd_path() -> &'static str {
+    Path::current().name()
+}
+
+/// The instruction sets that `KERNELRS_SIMD` may name on this processor, fastest first.
+#[pyfunction]
+fn available_simd_paths() -> Vec<&'static str> {
+    Path::available().into_iter().map(Path::name).collect()
+}
+
+/// The cores that this process may use, within its affinity mask and its container's quota.
+#[pyfunction]
+fn available_cores() -> usize {
+    std::thread::available_parallelism().map_or(1, usize::from)
+}
+
+#[pymodule]
+fn _core(module: &Bound<PyModule>) -> PyResult<()> {
+    Path::requested()?;
+    module.add("__version__", env!("CARGO_PKG_VERSION"))?;
+    module.add_function(wrap_pyfunction!(simd_path, module)?)?;
+    module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
+    module.add_function(wrap_pyfunction!(available_cores, module)?)?;
+    neighbors::register(module)?;
+    network::register(module)
+}

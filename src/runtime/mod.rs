@@ -1,0 +1,9 @@
+//! Threads, cancellation, progress and the error type.
+
+mod error;
+mod job;
+mod pool;
+
+pub use error::{Error, Result};
+pub use job::{Flow, Job, Progress, Supervisor, Unsupervised, run};
+pub use pool::Pool;

@@ -1,0 +1,115 @@
+//! Elementary functions on vectors, right to a few units in the last place.
+
+use std::f64::consts::{LN_2, LOG2_E};
+
+use super::prelude::*;
+use super::{Real, Vector, splat};
+
+/// Chebyshev fits of (2^f - 1) / f on [-1/2, 1/2], highest power first, without the constant ln 2.
+const SINGLE: [f64; 4] =
+    [0.0013381302537320797, 0.009666368515385448, 0.05550381013796457, 0.2402234903802036];
+const DOUBLE: [f64; 10] = [
+    4.4549605981865186e-10,
+    7.072585949269223e-09,
+    1.0178062445845774e-07,
+    1.321544258792169e-06,
+    1.525273382983612e-05,
+    0.0001540353044173605,
+    0.0013333558146416936,
+    0.009618129107606888,
+    0.0555041086648216,
+    0.24022650695910097,
+];
+
+/// 2^t = power (1 + fraction slope).
+struct Split<V> {
+    power: V,
+    fraction: V,
+    slope: V,
+}
+
+#[inline(always)]
+fn split<S: Simd, T: Real>(simd: S, t: Vector<S, T>) -> Split<Vector<S, T>> {
+    // Adding this rounds t to a whole number and leaves its biased exponent in the low bits.
+    let magic = splat(simd, T::of(1.5 * (1_u64 << T::MANTISSA_BITS) as f64 + T::EXPONENT_BIAS));
+    let shifted = t + magic;
+    let fraction = t - (shifted - magic);
+    let fit: &[f64] = if size_of::<T>() == 4 { &SINGLE } else { &DOUBLE };
+    let mut slope = splat(simd, T::of(fit[0]));
+    for &coefficient in &fit[1..] {
+        slope = T::fma(slope, fraction, splat(simd, T::of(coefficient)));
+    }
+    slope = T::fma(slope, fraction, splat(simd, T::of(LN_2)));
+    Split { power: T::shift_into_exponent(shifted), fraction, slope }
+}
+
+/// Smaller powers count as zero: their products would be denormal, which is slow on many processors.
+#[inline(always)]
+fn least_exponent<S: Simd, T: Real>(simd: S) -> Vector<S, T> {
+    splat(simd, T::of(27.0 - T::EXPONENT_BIAS))
+}
+
+/// 2^t for t <= 0.
+#[inline(always)]
+pub fn exp2<S: Simd, T: Real>(simd: S, t: Vector<S, T>) -> Vector<S, T> {
+    let Split { power, fraction, slope } = split::<S, T>(simd, t);
+    let value = T::fma(slope, fraction, splat(simd, T::one())) * power;
+    t.simd_lt(least_exponent::<S, T>(simd)).select(splat(simd, T::zero()), value)
+}
+
+/// 2^t - 1 for t <= 0, without cancellation near 0.
+#[inline(always)]
+pub fn exp2_minus_one<S: Simd, T: Real>(simd: S, t: Vector<S, T>) -> Vector<S, T> {
+    let least = least_exponent::<S, T>(simd);
+    let Split { power, fraction, slope } = split::<S, T>(simd, t.simd_lt(least).select(least, t));
+    T::fma(slope * fraction, power, power - T::one())
+}
+
+#[inline(always)]
+pub fn tanh<S: Simd, T: Real>(simd: S, x: Vector<S, T>) -> Vector<S, T> {
+    let decay = exp2_minus_one::<S, T>(simd, x.abs() * T::of(-2.0 * LOG2_E));
+    let negative = T::divide(decay, decay + T::of(2.0));
+    let zero = splat(simd, T::zero());
+    x.simd_lt(zero).select(negative, zero - negative)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simd::Path;
+    use crate::vectorized;
+
+    fn matches_the_standard_library<T: Real>() {
+        for path in Path::available() {
+            for step in -400..400 {
+                let x = T::of(-(f64::from(step) / 65.0).exp2());
+                let found = vectorized!(path, |simd| {
+                    let v = splat(simd, x);
+                    [
+                        exp2::<_, T>(simd, v)[0],
+                        exp2_minus_one::<_, T>(simd, v)[0],
+                        tanh::<_, T>(simd, v * -T::one())[0],
+                    ]
+                });
+                let x = x.widen();
+                for (found, expected) in found.into_iter().zip([x.exp2(), (x * LN_2).exp_m1(), -x.tanh()]) {
+                    let error = (found.widen() / expected - 1.0).abs();
+                    assert!(error < 12.0 * T::ROUNDING, "{} at {x}: {error}", path.name());
+                }
+            }
+            for x in [-1e4, -1e30, f64::NEG_INFINITY] {
+                let found = vectorized!(path, |simd| {
+                    let v = splat(simd, T::of(x));
+                    [exp2::<_, T>(simd, v)[0], tanh::<_, T>(simd, v)[0]]
+                });
+                assert_eq!(found, [T::zero(), -T::one()]);
+            }
+        }
+    }
+
+    #[test]
+    fn both_types_match_the_standard_library() {
+        matches_the_standard_library::<f32>();
+        matches_the_standard_library::<f64>();
+    }
+}
