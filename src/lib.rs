@@ -6,6 +6,8 @@ pub mod simd;
 
 pub mod matrix;
 
+pub mod kernel;
+
 pub mod neighbors;
 pub mod network;
 

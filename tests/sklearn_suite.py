@@ -21,7 +21,7 @@ def run_suite(test_modules, swapped, exemptions):
     """Asserts that the modules pass.
 
     `swapped` maps a module such as "svm" to the names that we replace in it. `exemptions` maps patterns of
-    test names to reasons. An exempted test that passes fails the run, so that no exemption outlives its cause.
+    test names to reasons. An exempted test that passes fails the run, so no exemption outlives its cause.
     """
     environment = os.environ | {
         SETTINGS: json.dumps({"swapped": swapped, "exemptions": exemptions}),

@@ -27,8 +27,8 @@ class Estimator(BaseEstimator):
             yield
             self._handle_slot: list[Any] = []
         except BaseException:
-            vars(self).clear()
-            vars(self).update(before)
+            self.__dict__.clear()
+            self.__dict__.update(before)
             raise
 
     def _build_handle(self) -> Any:
@@ -55,4 +55,4 @@ class Estimator(BaseEstimator):
                 f"This {type(self).__name__} was saved with state version {version}, and this release of "
                 f"kernelrs reads version {self._state_version}. Upgrade kernelrs to load it."
             )
-        vars(self).update(state, _handle_slot=[])
+        self.__dict__.update(state, _handle_slot=[])

@@ -14,3 +14,11 @@ def fall_back_to(source: str, module: str) -> Callable[[str], Any]:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
     return attribute
+
+
+def publish(namespace: dict[str, Any]) -> None:
+    """Gives a package's classes and functions its public path, under which pickles refer to them."""
+    package = namespace["__name__"]
+    for name in namespace["__all__"]:
+        if getattr(namespace.get(name), "__module__", "").startswith(f"{package}."):
+            namespace[name].__module__ = package

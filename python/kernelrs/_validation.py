@@ -40,7 +40,7 @@ def validate_samples(estimator: Any, X: MatrixLike, *, reset: bool) -> Matrix:
 
 
 def _is_plain(X: MatrixLike) -> bool:
-    is_array = type(X) is np.ndarray or (sp.issparse(X) and X.format == "csr")
+    is_array = type(X) is np.ndarray or isinstance(X, sp.csr_matrix | sp.csr_array)
     return is_array and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
 
 
@@ -123,6 +123,7 @@ def class_weights(
     if class_weight == "balanced":
         totals = np.bincount(labels, weights, len(classes))
         share = totals.sum() / np.count_nonzero(totals)
-        return np.divide(share, totals, out=np.ones(len(classes)), where=totals > 0)
+        balanced: Doubles = share / np.where(totals > 0, totals, share)
+        return balanced
     factors = compute_class_weight(class_weight, classes=classes, y=classes)
     return np.maximum(finite_doubles(factors, "class_weight"), 0)

@@ -2,10 +2,15 @@
 
 mod buffer;
 mod panels;
+mod postings;
+mod rows;
 mod samples;
 mod sparse;
+mod variance;
 
 pub use buffer::Buffer;
 pub use panels::Panels;
-pub use samples::{Csr, Row, Samples, Storage};
+pub use postings::Postings;
+pub use rows::Rows;
+pub use samples::{Csr, OwnedSamples, Row, Samples, Storage};
 pub use sparse::SparseRows;

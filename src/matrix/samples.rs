@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use ndarray::ArrayView2;
 
+use super::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::{ensure, vectorized};
@@ -174,6 +175,52 @@ impl<'a> Samples<'a> {
             Values::Single(storage) => check(job, storage.stored(), name),
             Values::Double(storage) => check(job, storage.stored(), name),
         }
+    }
+}
+
+/// A copy of some samples that outlives the call.
+pub struct OwnedSamples {
+    /// Empty for dense samples.
+    starts: Vec<i64>,
+    features: Vec<i32>,
+    bytes: Buffer<u8>,
+    is_single: bool,
+    n_rows: usize,
+    n_features: usize,
+}
+
+impl OwnedSamples {
+    pub fn copy_of(job: Job, samples: Samples) -> Result<Self> {
+        fn parts<T: Real>(storage: Storage<'_, T>) -> (&[i64], &[i32], &[u8]) {
+            match storage {
+                Storage::Dense(values) => (&[], &[], bytemuck::cast_slice(values)),
+                Storage::Sparse(csr) => (csr.starts, csr.features, bytemuck::cast_slice(csr.values)),
+            }
+        }
+        let (is_single, (starts, features, source)) = match samples.values {
+            Values::Single(storage) => (true, parts(storage)),
+            Values::Double(storage) => (false, parts(storage)),
+        };
+        let mut bytes = Buffer::zeroed(source.len())?;
+        job.for_each(bytes.chunks_mut(64 * TASK).zip(source.chunks(64 * TASK)), |(copy, source)| {
+            copy.copy_from_slice(source);
+            Ok(())
+        })?;
+        let Samples { n_rows, n_features, .. } = samples;
+        Ok(Self { starts: starts.to_vec(), features: features.to_vec(), bytes, is_single, n_rows, n_features })
+    }
+
+    pub fn view(&self) -> Samples<'_> {
+        let values = if self.is_single { Values::Single(self.storage()) } else { Values::Double(self.storage()) };
+        Samples { values, n_rows: self.n_rows, n_features: self.n_features }
+    }
+
+    fn storage<T: Real>(&self) -> Storage<'_, T> {
+        let values = bytemuck::cast_slice(&self.bytes);
+        if self.starts.is_empty() {
+            return Storage::Dense(values);
+        }
+        Storage::Sparse(Csr { starts: &self.starts, features: &self.features, values })
     }
 }
 

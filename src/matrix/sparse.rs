@@ -34,6 +34,39 @@ impl<W: Copy> SparseRows<W> {
         self.entries.extend_from_slice(&other.entries);
     }
 
+    pub fn concat(blocks: Vec<Self>) -> Self {
+        let mut blocks = blocks.into_iter();
+        let mut all = blocks.next().unwrap_or_default();
+        all.entries.reserve(blocks.as_slice().iter().map(|block| block.entries.len()).sum());
+        blocks.for_each(|block| all.append(&block));
+        all
+    }
+
+    /// The non-zeros of rows of `depth` values each.
+    pub fn from_dense(values: &[W], depth: usize) -> Self
+    where
+        W: Default + PartialEq,
+    {
+        let (mut rows, mut found) = (Self::default(), vec![(0, W::default()); depth]);
+        for row in values.chunks_exact(depth) {
+            let mut count = 0;
+            for (feature, &value) in (0..).zip(row) {
+                found[count] = (feature, value);
+                count += usize::from(value != W::default());
+            }
+            rows.push_row(&found[..count]);
+        }
+        rows
+    }
+
+    pub fn select(&self, indices: &[u32]) -> Self {
+        let mut chosen = Self::default();
+        for &index in indices {
+            chosen.push_row(self.row(index as usize));
+        }
+        chosen
+    }
+
     pub fn n_rows(&self) -> usize {
         self.starts.len() - 1
     }

@@ -2,6 +2,7 @@
 
 mod arrays;
 mod jobs;
+mod kernel;
 mod neighbors;
 mod network;
 
@@ -62,6 +63,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(simd_path, module)?)?;
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
+    kernel::register(module)?;
     neighbors::register(module)?;
     network::register(module)
 }

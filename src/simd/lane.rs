@@ -28,12 +28,14 @@ pub trait Real: Lane + num_traits::Float {
     fn fma<S: Simd>(a: Vector<S, Self>, b: Vector<S, Self>, c: Vector<S, Self>) -> Vector<S, Self>;
     fn divide<S: Simd>(a: Vector<S, Self>, b: Vector<S, Self>) -> Vector<S, Self>;
     fn root<S: Simd>(a: Vector<S, Self>) -> Vector<S, Self>;
+    /// Converts a vector of integers, and stores all of it at the start of `out`.
+    fn store_integers<S: Simd>(simd: S, integers: S::i32s, out: &mut [Self]);
     /// Moves the lowest bits of the mantissa into the exponent.
     fn shift_into_exponent<S: Simd>(a: Vector<S, Self>) -> Vector<S, Self>;
 }
 
 macro_rules! real {
-    ($float:ident, $vector:ident) => {
+    ($float:ident, $vector:ident, |$integers:ident, $out:ident| $store_integers:expr) => {
         impl Lane for $float {
             type Vector<S: Simd> = S::$vector;
         }
@@ -64,6 +66,10 @@ macro_rules! real {
                 a.sqrt()
             }
             #[inline(always)]
+            fn store_integers<S: Simd>(_: S, $integers: S::i32s, $out: &mut [Self]) {
+                $store_integers
+            }
+            #[inline(always)]
             fn shift_into_exponent<S: Simd>(a: S::$vector) -> S::$vector {
                 S::$vector::from_bits(a.to_bits() << Self::MANTISSA_BITS)
             }
@@ -71,8 +77,12 @@ macro_rules! real {
     };
 }
 
-real!(f32, f32s);
-real!(f64, f64s);
+real!(f32, f32s, |integers, out| store(S::f32s::float_from(integers), out));
+real!(f64, f64s, |integers, out| {
+    let (low, high) = integers.widen();
+    store(S::f64s::float_from(low), out);
+    store(S::f64s::float_from(high), &mut out[S::f64s::LEN..]);
+});
 
 #[inline(always)]
 pub const fn lanes<S: Simd, T: Lane>(_: S) -> usize {

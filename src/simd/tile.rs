@@ -43,6 +43,16 @@ impl<T: Real> Step<T> for Dot {
     }
 }
 
+#[derive(Clone, Copy)]
+pub struct Manhattan;
+
+impl<T: Real> Step<T> for Manhattan {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, _: usize, sum: Vector<S, T>, x: Vector<S, T>, z: Vector<S, T>) -> Vector<S, T> {
+        sum + (x - z).abs()
+    }
+}
+
 /// Sums `step` over the features for each of `n_rows` rows against the first `width` columns of a panel.
 ///
 /// `finish(row, column, sums)` gets a few adjacent vectors at a time, the first starting at `column`.

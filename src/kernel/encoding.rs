@@ -1,0 +1,288 @@
+//! The forms in which samples meet the tile, and the choice among them.
+
+use super::function::{Arithmetic, Leaf, Measure, Precision};
+use super::gather;
+use super::survey::{Lattice, Survey};
+use crate::matrix::{Buffer, Rows, Samples, SparseRows};
+use crate::runtime::{Job, Result};
+use crate::simd::{Lane, Path, Real};
+use crate::vectorized;
+
+/// A step of the sparse tile waits for its loads, and takes this many times as long as a dense one.
+const SPARSE_STEP: f64 = 3.0;
+/// The error that a kernel value may have in float64, and the mean error worth a saving in float32.
+const DOUBLE_ROUGHNESS: f64 = 1e-11;
+const SINGLE_ROUGHNESS: f64 = 2e-6;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Layout {
+    Dense,
+    /// Rows of non-zeros against dense panels.
+    SparseRows,
+    /// Sparse on both sides.
+    Wide,
+    /// Four lattice levels to a lane. Their sums are exact.
+    Bytes { lattice: Lattice, sparse_rows: bool },
+}
+
+/// How one leaf reads samples. Both sides of a block use the same frame.
+#[derive(Clone)]
+pub struct Frame {
+    pub leaf: Leaf,
+    pub layout: Layout,
+    /// The sum that the tile forms. A squared distance is a `Dot` here unless that would cancel.
+    pub measure: Measure,
+    pub centre: Option<Vec<f64>>,
+    scales: Option<Vec<f64>>,
+    arithmetic: Arithmetic,
+    /// Vector instructions per vector of sums.
+    pub cost: f64,
+}
+
+pub enum Values<T> {
+    Floats(Rows<T>),
+    /// With each row's sum of levels.
+    Bytes(Rows<i32>, Vec<i32>),
+}
+
+pub struct Encoded<T> {
+    pub values: Values<T>,
+    /// Squared norms of the values as encoded.
+    pub norms: Vec<f64>,
+}
+
+impl Frame {
+    /// The cheapest frame that is accurate in `T`, or else the most accurate.
+    pub fn choose<T: Real>(leaf: &Leaf, survey: &Survey, lattice: Option<Lattice>, centre_dots: bool) -> Self {
+        let (width, is_distance) = (survey.n_features as f64, leaf.measure() == Measure::SquaredDistance);
+        let expands = is_distance || leaf.measure() == Measure::Dot;
+        let frame = |layout, terms: f64, cost| Self {
+            leaf: leaf.clone(),
+            layout,
+            measure: if expands { Measure::Dot } else { leaf.measure() },
+            centre: None,
+            scales: leaf.weights().map(|weights| weights.iter().map(|weight| weight.sqrt()).collect()),
+            arithmetic: Arithmetic { rounding: T::ROUNDING, growth: 4.0 + terms.sqrt(), n_features: survey.n_features },
+            cost,
+        };
+        let merging = 256.0 * survey.nonzeros;
+        let mut best = match &survey.centre {
+            None => frame(Layout::Wide, survey.nonzeros, if expands { 64.0 + 2.0 * survey.nonzeros } else { merging }),
+            Some(_) if !expands => frame(Layout::Dense, width, 3.0 * width),
+            Some(centre) => {
+                let centre = (is_distance || centre_dots).then(|| centre.clone());
+                Self { centre, ..frame(Layout::Dense, width, width) }
+            }
+        };
+        // Leaving out the centring must not cost the linear kernel many digits.
+        let may_skip_centre = !centre_dots || survey.about_zero.mean <= 16.0 * survey.about_centre.mean;
+        if expands && survey.centre.is_some() && may_skip_centre {
+            let mut others = vec![frame(Layout::SparseRows, survey.nonzeros, SPARSE_STEP * survey.nonzeros)];
+            let usable = |lattice: &Lattice| lattice.is_exact_in::<T>() && (is_distance || lattice.low == 0.0);
+            if let (Some(lattice), Some(step)) = (lattice.filter(usable), byte_step::<T>()) {
+                for (sparse_rows, steps) in [(false, width / 4.0), (true, SPARSE_STEP * survey.busy_words)] {
+                    others.push(frame(Layout::Bytes { lattice, sparse_rows }, 0.0, 2.0 + step * steps));
+                }
+            }
+            for other in others {
+                if other.cost < best.cost && other.is_accurate::<T>(survey) {
+                    best = other;
+                }
+            }
+        }
+        if is_distance && size_of::<T>() == 8 && !best.is_accurate::<T>(survey) {
+            let cost = if survey.centre.is_some() { 3.0 * width } else { merging };
+            return Self { measure: Measure::SquaredDistance, centre: None, scales: None, cost, ..best };
+        }
+        best
+    }
+
+    /// Only the columns count: where a row lies much further out than they do, a distance kernel is flat.
+    fn is_accurate<T: Real>(&self, survey: &Survey) -> bool {
+        let spread = match self.layout {
+            Layout::Bytes { lattice, .. } => survey.about_low(lattice),
+            _ if self.centre.is_some() => survey.about_centre,
+            _ => survey.about_zero,
+        };
+        if size_of::<T>() == 4 {
+            self.precision(spread.mean).roughness <= SINGLE_ROUGHNESS
+        } else {
+            self.precision(spread.largest).roughness <= DOUBLE_ROUGHNESS
+        }
+    }
+
+    #[inline]
+    pub fn precision(&self, norm: f64) -> Precision {
+        self.leaf.precision(norm, self.arithmetic)
+    }
+
+    pub fn encode<T: Real>(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<Encoded<T>> {
+        let mut norms = vec![0.0; indices.len()];
+        let input = Input { job, samples, indices };
+        let values = match self.layout {
+            Layout::Dense => Values::Floats(self.dense_floats(input, &mut norms)?),
+            Layout::SparseRows | Layout::Wide => Values::Floats(self.sparse_floats(input, &mut norms)?),
+            Layout::Bytes { lattice, sparse_rows } => bytes(input, lattice, sparse_rows, &mut norms)?,
+        };
+        Ok(Encoded { values, norms })
+    }
+
+    fn dense_floats<T: Real>(&self, input: Input, norms: &mut [f64]) -> Result<Rows<T>> {
+        let depth = input.samples.n_features();
+        let zeros = vec![0.0; depth];
+        let (centre, scales) = (self.centre.as_ref().unwrap_or(&zeros), self.scales.as_deref());
+        let values = input.dense(
+            depth,
+            norms,
+            #[inline(always)]
+            |row, out: &mut [T], norm| {
+                if let Some(scales) = scales {
+                    for (((out, value), centre), scale) in out.iter_mut().zip(row).zip(centre).zip(scales) {
+                        *out = T::of((value - centre) * scale);
+                    }
+                } else {
+                    for ((out, value), centre) in out.iter_mut().zip(row).zip(centre) {
+                        *out = T::of(value - centre);
+                    }
+                }
+                *norm = squared_norm(out);
+                // A row that float32 rounds to nothing must not pass for a true zero.
+                if *norm == 0.0 && size_of::<T>() == 4 && row != centre {
+                    *norm = f64::MIN_POSITIVE;
+                }
+            },
+        )?;
+        Ok(Rows::Dense { values, depth })
+    }
+
+    fn sparse_floats<T: Real>(&self, input: Input, norms: &mut [f64]) -> Result<Rows<T>> {
+        let step = input.samples.rows_per_task();
+        let blocks = input.job.map(input.indices.chunks(step).zip(norms.chunks_mut(step)), |(indices, norms)| {
+            let mut rows = SparseRows::default();
+            vectorized!(|_| for (&index, norm) in indices.iter().zip(norms) {
+                input.samples.row(index as usize).for_each_nonzero(|feature, value| {
+                    let value = value * self.scales.as_ref().map_or(1.0, |scales| scales[feature]);
+                    rows.push(feature, T::of(value));
+                    *norm += value * value;
+                });
+                rows.end_row();
+            });
+            Ok(rows)
+        })?;
+        Ok(Rows::Sparse { rows: SparseRows::concat(blocks), depth: input.samples.n_features() })
+    }
+}
+
+impl Lattice {
+    pub fn is_exact_in<T: Real>(&self) -> bool {
+        self.residual <= 4.0 * T::ROUNDING
+    }
+}
+
+/// What a step on bytes costs against one on `T`, on the processors that have an instruction for it.
+fn byte_step<T>() -> Option<f64> {
+    let instructions = match Path::current().name() {
+        "avx512" => 1.0,
+        "avx2" => 2.0,
+        _ => return None,
+    };
+    Some(instructions * 4.0 / size_of::<T>() as f64)
+}
+
+#[derive(Clone, Copy)]
+struct Input<'a> {
+    job: Job<'a>,
+    samples: Samples<'a>,
+    indices: &'a [u32],
+}
+
+impl Input<'_> {
+    /// Has `write(values, encoded row, summary)` encode each sample.
+    fn dense<W: Lane, Summary: Send>(
+        self,
+        depth: usize,
+        summaries: &mut [Summary],
+        write: impl Fn(&[f64], &mut [W], &mut Summary) + Sync,
+    ) -> Result<Buffer<W>> {
+        let mut values = Buffer::zeroed(self.indices.len() * depth)?;
+        let step = self.samples.rows_per_task();
+        let tasks = self.indices.chunks(step).zip(values.chunks_mut(step * depth)).zip(summaries.chunks_mut(step));
+        self.job.for_each(tasks, |((indices, values), summaries)| {
+            let mut scratch = vec![0.0; self.samples.n_features()];
+            vectorized!(|_| {
+                for ((&index, out), summary) in indices.iter().zip(values.chunks_exact_mut(depth)).zip(summaries) {
+                    write(self.samples.row(index as usize).to_dense(&mut scratch), out, summary);
+                }
+            });
+            Ok(())
+        })?;
+        Ok(values)
+    }
+}
+
+fn bytes<T>(input: Input, lattice: Lattice, sparse_rows: bool, norms: &mut [f64]) -> Result<Values<T>> {
+    let (depth, inverse) = (input.samples.n_features().div_ceil(4), lattice.step.recip());
+    let mut moments = vec![(0, 0); norms.len()];
+    let values = input.dense(
+        depth,
+        &mut moments,
+        #[inline(always)]
+        |row, out: &mut [i32], moments| {
+            let (levels, mut sum, mut squares): (&mut [u8], _, _) = (bytemuck::cast_slice_mut(out), 0, 0);
+            for (level, value) in levels.iter_mut().zip(row) {
+                // Adding 2^52 leaves the nearest whole number in the low bits.
+                *level = ((value - lattice.low) * inverse + 4_503_599_627_370_496.0).to_bits() as u8;
+            }
+            for &level in &*levels {
+                sum += i32::from(level);
+                squares += i32::from(level) * i32::from(level);
+            }
+            *moments = (sum, squares);
+        },
+    )?;
+    for (norm, &(_, squares)) in norms.iter_mut().zip(&moments) {
+        *norm = f64::from(squares) * (lattice.step * lattice.step);
+    }
+    let sums = moments.iter().map(|moments| moments.0).collect();
+    if !sparse_rows {
+        return Ok(Values::Bytes(Rows::Dense { values, depth }, sums));
+    }
+    let blocks = values.chunks(input.samples.rows_per_task() * depth);
+    let blocks = input.job.map(blocks, |block| Ok(SparseRows::from_dense(block, depth)))?;
+    Ok(Values::Bytes(Rows::Sparse { rows: SparseRows::concat(blocks), depth }, sums))
+}
+
+#[inline(always)]
+fn squared_norm<T: Real>(values: &[T]) -> f64 {
+    let (groups, rest) = values.as_chunks::<8>();
+    let mut norm = 0.0;
+    if !groups.is_empty() {
+        let mut sums = [0.0; 8];
+        for group in groups {
+            for lane in 0..8 {
+                sums[lane] += group[lane].widen() * group[lane].widen();
+            }
+        }
+        norm = sums.iter().sum();
+    }
+    for value in rest {
+        norm += value.widen() * value.widen();
+    }
+    norm
+}
+
+impl<T: Real> Encoded<T> {
+    pub fn select(&self, indices: &[u32]) -> Result<Self> {
+        let values = match &self.values {
+            Values::Floats(rows) => Values::Floats(rows.select(indices)?),
+            Values::Bytes(rows, sums) => Values::Bytes(rows.select(indices)?, gather(sums, indices)),
+        };
+        Ok(Self { values, norms: gather(&self.norms, indices) })
+    }
+
+    /// The one row that is the weighted sum of these, unless they are bytes. Its norm is not set.
+    pub fn combined(&self, weights: &[f64]) -> Option<Self> {
+        let Values::Floats(rows) = &self.values else { return None };
+        Some(Self { values: Values::Floats(rows.combined(weights)), norms: vec![0.0] })
+    }
+}

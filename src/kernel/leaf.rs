@@ -1,0 +1,274 @@
+//! Fills a block with one leaf's values: the tile's sums, then the leaf's function of them.
+
+use std::f64::consts::LOG2_E;
+use std::ops::Range;
+
+use super::encoding::{Encoded, Frame, Layout, Values};
+use super::function::{Leaf, Measure};
+use crate::matrix::{Buffer, Panels, Postings, Rows, SparseRows};
+use crate::runtime::{Job, Result};
+use crate::simd::math::{exp2, exp2_minus_one, tanh};
+use crate::simd::prelude::*;
+use crate::simd::tile::{Dot, Manhattan, PANEL, Step, store_all};
+use crate::simd::{DotBytes, Real, Vector, lanes, load, splat, store};
+use crate::vectorized;
+
+/// The column side of a block.
+pub struct Packed<T> {
+    form: Form<T>,
+    /// What each column's norm contributes to the leaf's function.
+    terms: Buffer<T>,
+}
+
+enum Form<T> {
+    Floats(Panels<T>),
+    /// Levels less 128, since one side of the instruction is signed.
+    Bytes(Panels<i32>),
+    Postings(Postings<T>),
+    /// Wide samples under a measure to which a lone non-zero contributes.
+    Lists(SparseRows<T>),
+}
+
+/// Some rows and columns of a matrix, and where their values go: a row every `stride` values.
+///
+/// The columns start at a strip. Each row may be written up to the end of its last panel.
+pub struct Window<'a, T> {
+    pub rows: Range<usize>,
+    pub columns: Range<usize>,
+    pub out: &'a mut [T],
+    pub stride: usize,
+}
+
+impl<T> Window<'_, T> {
+    /// Each row's number and values, padding included.
+    #[inline(always)]
+    pub fn lines(&mut self) -> impl Iterator<Item = (usize, &mut [T])> {
+        let width = self.columns.len().next_multiple_of(PANEL);
+        self.rows.clone().zip(self.out.chunks_mut(self.stride).map(move |line| &mut line[..width]))
+    }
+}
+
+#[derive(Clone, Copy)]
+struct SquaredDifference<'a>(Option<&'a [f64]>);
+
+impl<T: Real> Step<T> for SquaredDifference<'_> {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, feature: usize, sum: Vector<S, T>, x: Vector<S, T>, z: Vector<S, T>) -> Vector<S, T> {
+        T::fma((x - z) * T::of(self.0.map_or(1.0, |weights| weights[feature])), x - z, sum)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct ChiSquared;
+
+impl<T: Real> Step<T> for ChiSquared {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, _: usize, sum: Vector<S, T>, x: Vector<S, T>, z: Vector<S, T>) -> Vector<S, T> {
+        T::fma(T::divide(x - z, (x + z).max(T::min_positive_value())), x - z, sum)
+    }
+}
+
+impl Frame {
+    pub fn pack<T: Real>(&self, job: Job, encoded: &Encoded<T>, indices: &[u32]) -> Result<Packed<T>> {
+        let form = match (&encoded.values, self.layout) {
+            (Values::Floats(Rows::Sparse { rows, depth }), Layout::Wide) if self.measure == Measure::Dot => {
+                Form::Postings(Postings::new(job, indices.len(), *depth, |j| rows.row(indices[j] as usize))?)
+            }
+            (Values::Floats(Rows::Sparse { rows, .. }), Layout::Wide) => Form::Lists(rows.select(indices)),
+            (Values::Floats(rows), _) => Form::Floats(rows.pack(job, indices, |_| ())?),
+            (Values::Bytes(rows, _), _) => Form::Bytes(rows.pack(job, indices, |panel| {
+                panel.as_flattened_mut().iter_mut().for_each(|word| *word ^= i32::from_ne_bytes([128; 4]));
+            })?),
+        };
+        let mut terms = Buffer::zeroed(indices.len().next_multiple_of(PANEL))?;
+        for (term, &index) in terms.iter_mut().zip(indices) {
+            *term = T::of(self.term(encoded.norms[index as usize]));
+        }
+        Ok(Packed { form, terms })
+    }
+
+    /// The factor on a distance in the leaf's exponent, to base 2.
+    #[inline(always)]
+    fn rate(&self) -> f64 {
+        match self.leaf {
+            Leaf::Rbf { gamma, .. } | Leaf::Laplacian { gamma } | Leaf::Chi2 { gamma } => gamma * LOG2_E,
+            _ => 1.0,
+        }
+    }
+
+    #[inline(always)]
+    fn term(&self, norm: f64) -> f64 {
+        match self.leaf {
+            Leaf::Rbf { .. } | Leaf::Kmod { .. } if self.measure == Measure::Dot => -self.rate() * norm,
+            Leaf::Cosine if norm > 0.0 => norm.sqrt().recip(),
+            Leaf::Tanimoto => norm,
+            _ => 0.0,
+        }
+    }
+
+    pub fn fill<T: Real>(&self, rows: &Encoded<T>, columns: &Packed<T>, window: &mut Window<T>) {
+        match (&rows.values, &columns.form) {
+            (Values::Floats(rows), Form::Floats(panels)) => match self.measure {
+                Measure::Dot => float_sums(Dot, rows, panels, window),
+                // Only float64 takes direct differences, and the test spares compiling them twice.
+                Measure::SquaredDistance if const { size_of::<T>() == 8 } => {
+                    float_sums(SquaredDifference(self.leaf.weights()), rows, panels, window);
+                }
+                Measure::Manhattan => float_sums(Manhattan, rows, panels, window),
+                _ => float_sums(ChiSquared, rows, panels, window),
+            },
+            (Values::Bytes(rows, sums), Form::Bytes(panels)) => byte_sums(rows, sums, panels, window),
+            (Values::Floats(Rows::Sparse { rows, .. }), Form::Postings(postings)) => {
+                let strip = window.columns.start / Postings::<T>::STRIP;
+                for (row, line) in window.lines() {
+                    postings.sum_shared(rows.row(row), strip, line, |x, z| x * z);
+                }
+            }
+            (Values::Floats(Rows::Sparse { rows, .. }), Form::Lists(lists)) => {
+                let columns = window.columns.clone();
+                for (row, line) in window.lines() {
+                    line.fill(T::zero());
+                    for (sum, column) in line.iter_mut().zip(columns.clone()) {
+                        *sum = T::of(self.merged_sum(rows.row(row), lists.row(column)));
+                    }
+                }
+            }
+            _ => unreachable!("one frame encodes both sides"),
+        }
+        vectorized!(|simd| self.apply_function(simd, &rows.norms, &columns.terms, window));
+    }
+
+    fn merged_sum<T: Real>(&self, mut left: &[(u32, T)], mut right: &[(u32, T)]) -> f64 {
+        let mut sum = 0.0;
+        while let Some(feature) = left.first().into_iter().chain(right.first()).map(|entry| entry.0).min() {
+            let take = |list: &mut &[(u32, T)]| match list.split_first() {
+                Some((&(first, value), rest)) if first == feature => {
+                    *list = rest;
+                    value.widen()
+                }
+                _ => 0.0,
+            };
+            let (x, z) = (take(&mut left), take(&mut right));
+            sum += match self.measure {
+                Measure::Manhattan => (x - z).abs(),
+                Measure::ChiSquared => (x - z) / (x + z).max(f64::MIN_POSITIVE) * (x - z),
+                _ => (x - z) * self.leaf.weights().map_or(1.0, |weights| weights[feature as usize]) * (x - z),
+            };
+        }
+        sum
+    }
+
+    #[inline(always)]
+    fn apply_function<S: Simd, T: Real>(&self, simd: S, norms: &[f64], terms: &[T], window: &mut Window<T>) {
+        let (zero, one) = (splat(simd, T::zero()), splat(simd, T::one()));
+        let unit = if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
+        let terms = &terms[window.columns.start..];
+        macro_rules! constant {
+            ($value:expr) => {
+                splat(simd, T::of($value))
+            };
+        }
+        macro_rules! map {
+            (|$sum:ident, $row:pat_param, $column:pat_param| $value:expr) => {
+                for (row, line) in window.lines() {
+                    let $row = constant!(self.term(norms[row]));
+                    let lanes = lanes::<S, T>(simd);
+                    for (out, terms) in line.chunks_exact_mut(lanes).zip(terms.chunks_exact(lanes)) {
+                        let ($sum, $column) = (load(simd, out), load(simd, terms));
+                        store($value, out);
+                    }
+                }
+            };
+        }
+        // sum * slope + terms is minus the rate times the distance. Rounding can leave it above zero.
+        let slope = constant!(self.rate() * if self.measure == Measure::Dot { 2.0 * unit } else { -1.0 });
+        match self.leaf {
+            Leaf::Linear if unit == 1.0 => {}
+            Leaf::Linear | Leaf::AdditiveChi2 => {
+                let factor = constant!(if self.measure == Measure::Dot { unit } else { -1.0 });
+                map!(|sum, _, _| sum * factor);
+            }
+            Leaf::Rbf { .. } | Leaf::Laplacian { .. } | Leaf::Chi2 { .. } => {
+                map!(|sum, row, column| exp2::<S, T>(simd, zero.min(T::fma(sum, slope, row + column))));
+            }
+            Leaf::Kmod { gamma, sigma } => {
+                // With u = gamma / (r^2 + sigma^2): exp(u - u0) expm1(-u) / expm1(-u0), which cannot overflow.
+                let (width, peak) = (sigma * sigma, gamma / (sigma * sigma));
+                let (rate, scale) = (constant!(-peak * LOG2_E), constant!((-peak).exp_m1().recip()));
+                let (inverse_width, far) = (constant!(-width.recip()), splat(simd, T::max_value().sqrt()));
+                map!(|sum, row, column| {
+                    let ratio = far.min(zero.min(T::fma(sum, slope, row + column)) * inverse_width);
+                    let exponent = T::divide(rate, ratio + one);
+                    exp2::<S, T>(simd, exponent * ratio) * exp2_minus_one::<S, T>(simd, exponent) * scale
+                });
+            }
+            Leaf::Sigmoid { gamma, coef0 } => {
+                let (gamma, coef0) = (constant!(gamma * unit), constant!(coef0));
+                map!(|sum, _, _| tanh::<S, T>(simd, T::fma(sum, gamma, coef0)));
+            }
+            Leaf::Polynomial { gamma, coef0, degree } => {
+                let (gamma, coef0) = (constant!(gamma * unit), constant!(coef0));
+                let whole = degree as u32;
+                if f64::from(whole) == degree {
+                    map!(|sum, _, _| power(T::fma(sum, gamma, coef0), whole, one));
+                } else {
+                    map!(|sum, _, _| T::fma(sum, gamma, coef0));
+                    let values = window.lines().flat_map(|(_, line)| line);
+                    values.for_each(|value| *value = value.powf(T::of(degree)));
+                }
+            }
+            Leaf::Cosine => map!(|sum, row, column| sum * constant!(unit) * (row * column)),
+            Leaf::Tanimoto => map!(|sum, row, column| {
+                let dot = sum * constant!(unit);
+                (row + column).simd_eq(zero).select(one, T::divide(dot, row + column - dot))
+            }),
+        }
+    }
+}
+
+#[inline(always)]
+fn power<V: Copy + std::ops::Mul<Output = V>>(base: V, exponent: u32, one: V) -> V {
+    match exponent {
+        2 => base * base,
+        3 => base * base * base,
+        _ => {
+            let mut result = one;
+            for bit in (0..u32::BITS - exponent.leading_zeros()).rev() {
+                result = if exponent >> bit & 1 == 1 { result * result * base } else { result * result };
+            }
+            result
+        }
+    }
+}
+
+fn float_sums<T: Real>(step: impl Step<T>, rows: &Rows<T>, panels: &Panels<T>, window: &mut Window<T>) {
+    let (stride, out) = (window.stride, &mut *window.out);
+    vectorized!(|simd| rows.tiles(
+        simd,
+        step,
+        window.rows.clone(),
+        panels,
+        window.columns.clone(),
+        #[inline(always)]
+        |i, j, sums| store_all(sums, &mut out[i * stride + j..])
+    ));
+}
+
+fn byte_sums<T: Real>(rows: &Rows<i32>, level_sums: &[i32], panels: &Panels<i32>, window: &mut Window<T>) {
+    let (stride, out, level_sums) = (window.stride, &mut *window.out, &level_sums[window.rows.start..]);
+    vectorized!(|simd| rows.tiles(
+        simd,
+        DotBytes,
+        window.rows.clone(),
+        panels,
+        window.columns.clone(),
+        #[inline(always)]
+        |i, j, sums| {
+            let (lanes, correction) = (lanes::<_, i32>(simd), 128 * level_sums[i]);
+            let out = &mut out[i * stride + j..][..sums.len() * lanes];
+            for (v, &sum) in sums.iter().enumerate() {
+                T::store_integers(simd, sum + correction, &mut out[v * lanes..]);
+            }
+        }
+    ));
+}

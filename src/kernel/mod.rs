@@ -1,0 +1,43 @@
+//! Kernel functions, and their matrices and products in blocks.
+//!
+//! A [`Kernel`] is a formula over leaves. A [`Plan`] surveys the data and gives an [`Evaluator`], which
+//! encodes samples in the cheapest form that is accurate enough and fills blocks of kernel values.
+//! [`matrix`], [`Expansion`] and [`Gram`] are its three users.
+
+mod encoding;
+mod evaluator;
+mod expansion;
+mod function;
+mod gram;
+mod leaf;
+mod pairwise;
+mod survey;
+mod symmetry;
+
+use std::ops::Range;
+
+pub use evaluator::{Evaluator, Plan};
+pub use expansion::{Expansion, Segment, band};
+pub use function::{Formula, Kernel, Leaf, Precision};
+pub use gram::{Block, Callback, Columns, Gram, Grams, Shape, Single};
+pub use leaf::Window;
+pub use pairwise::matrix;
+pub use symmetry::check_gram_matrix;
+
+/// `0..len` as sample numbers.
+pub fn all(len: usize) -> Vec<u32> {
+    (0..len as u32).collect()
+}
+
+pub fn gather<V: Copy>(values: &[V], indices: &[u32]) -> Vec<V> {
+    indices.iter().map(|&index| values[index as usize]).collect()
+}
+
+/// `range` in consecutive pieces of at most `step`.
+pub fn pieces(
+    range: Range<usize>,
+    step: usize,
+) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator + Clone + Send {
+    let end = range.end;
+    range.step_by(step).map(move |start| start..end.min(start + step))
+}

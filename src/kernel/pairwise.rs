@@ -1,0 +1,166 @@
+//! Whole kernel matrices, right to 1e-5 in float32 and 1e-10 in float64.
+
+use ndarray::{ArrayViewMut2, Axis};
+
+use super::evaluator::{ColumnSide, Evaluator, Plan};
+use super::leaf::Window;
+use super::{Kernel, all, pieces};
+use crate::matrix::{Buffer, Samples};
+use crate::runtime::{Job, Result};
+use crate::simd::tile::PANEL;
+use crate::simd::{Real, lanes, load, splat, store, transpose};
+use crate::{ensure, vectorized};
+
+/// Half of float32's allowance, since two samples share it.
+const SMOOTH: f64 = 5e-6;
+/// Rows per task.
+const BAND: usize = 192;
+/// Cheaper values are computed twice sooner than they are mirrored.
+const MIRRORED_COST: usize = 64;
+
+/// Writes K(x, y) to `out`, which is in C order. Without `y` it is K(x, x), and exactly symmetric.
+pub fn matrix<T: Real>(job: Job, kernel: &Kernel, x: Samples, y: Option<Samples>, mut out: ArrayViewMut2<T>) -> Result<()> {
+    kernel.check(job, x, "X")?;
+    let Some(y) = y else {
+        Sides { rows: x, columns: x, symmetric: true }.write(job, kernel, out.view_mut())?;
+        out.diag_mut().iter_mut().zip(kernel.diagonal(job, x)?).for_each(|(out, value)| *out = T::of(value));
+        return Ok(());
+    };
+    let (left, right) = (x.n_features(), y.n_features());
+    ensure!(left == right, "Incompatible dimension for X and Y matrices: {left} and {right} features");
+    kernel.check(job, y, "Y")?;
+    // Packing many columns for a few rows would cost more than the product.
+    if x.n_rows() <= PANEL && y.n_rows() > 4 * PANEL {
+        Sides { rows: y, columns: x, symmetric: false }.write(job, kernel, out.reversed_axes())
+    } else {
+        Sides { rows: x, columns: y, symmetric: false }.write(job, kernel, out)
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Sides<'a> {
+    rows: Samples<'a>,
+    columns: Samples<'a>,
+    symmetric: bool,
+}
+
+impl Sides<'_> {
+    /// In float32, the few samples that it cannot serve have their rows and columns redone in float64.
+    fn write<T: Real>(self, job: Job, kernel: &Kernel, mut out: ArrayViewMut2<T>) -> Result<()> {
+        let plan = Plan::new(job, kernel, self.columns)?;
+        let shared = if self.symmetric { plan.with_itself() } else { plan.with(job, self.rows)? };
+        let (rows, columns) = (all(self.rows.n_rows()), all(self.columns.n_rows()));
+        let double = plan.evaluator::<f64>(shared);
+        let in_double = |sides: Self, rows: &[u32], columns: &[u32], out: ArrayViewMut2<T>| {
+            if !rows.is_empty() && !columns.is_empty() {
+                let packed = double.encode_and_pack(job, self.columns, columns)?;
+                sides.scatter(job, &double, rows, (&packed, columns), out)?;
+            }
+            Ok(())
+        };
+        if const { size_of::<T>() == 8 } {
+            return in_double(self, &rows, &columns, out);
+        }
+        let single = plan.evaluator::<T>(shared);
+        let encoded = single.encode(job, self.columns, &columns)?;
+        let mut rough_columns = columns.clone();
+        rough_columns.retain(|&column| single.precision(&encoded, column as usize).roughness > SMOOTH);
+        if 4 * rough_columns.len() > columns.len() {
+            return in_double(self, &rows, &columns, out);
+        }
+        let packed = single.pack(job, &encoded, &columns)?;
+        let rough_rows = self.scatter(job, &single, &rows, (&packed, &columns), out.view_mut())?;
+        let patches = Self { symmetric: false, ..self };
+        in_double(patches, &rough_rows, &columns, out.view_mut())?;
+        in_double(patches, &rows, &rough_columns, out)
+    }
+
+    /// Writes the values at the given rows and columns, both ascending. Returns the rows that are rough.
+    fn scatter<U: Real, T: Real>(
+        self,
+        job: Job,
+        evaluator: &Evaluator<U>,
+        rows: &[u32],
+        (packed, columns): (&ColumnSide<U>, &[u32]),
+        mut out: ArrayViewMut2<T>,
+    ) -> Result<Vec<u32>> {
+        let mirrored = self.symmetric && evaluator.cost() >= MIRRORED_COST;
+        let (stride, height, is_whole) = (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
+        // The last bands of a triangle are the longest, so they start first.
+        let bands = out.axis_chunks_iter_mut(Axis(0), BAND).enumerate().rev();
+        let rough = job.map(bands, |(band, mut out)| {
+            let (first, end) = (band * BAND, band * BAND + out.nrows());
+            let position = |row| rows.partition_point(|&other| (other as usize) < row);
+            let rows = &rows[position(first)..position(end)];
+            let encoded = evaluator.encode(job.shared_if(false), self.rows, rows)?;
+            let mut block = Buffer::zeroed(height.min(rows.len()) * stride)?;
+            for strip in pieces(0..if mirrored { end } else { columns.len() }, stride) {
+                job.check()?;
+                for part in pieces(0..rows.len(), height) {
+                    let window = Window { rows: part.clone(), columns: strip.clone(), out: &mut block, stride };
+                    evaluator.fill(&encoded, packed, window);
+                    for (&row, values) in rows[part].iter().zip(block.chunks(stride)) {
+                        let mut line = out.row_mut(row as usize - first);
+                        if let Some(line) = line.as_slice_mut().filter(|_| is_whole) {
+                            convert(values, &mut line[strip.clone()]);
+                        } else {
+                            for (&column, value) in columns[strip.clone()].iter().zip(values) {
+                                line[column as usize] = T::of(value.widen());
+                            }
+                        }
+                    }
+                }
+            }
+            let is_rough = |&(position, _): &(usize, u32)| evaluator.precision(&encoded, position).roughness > SMOOTH;
+            Ok(rows.iter().copied().enumerate().filter(is_rough).map(|(_, row)| row).collect::<Vec<_>>())
+        })?;
+        if mirrored {
+            mirror(job, out)?;
+        }
+        Ok(rough.into_iter().rev().flatten().collect())
+    }
+}
+
+fn convert<U: Real, T: Real>(values: &[U], out: &mut [T]) {
+    vectorized!(|_| for (out, value) in out.iter_mut().zip(values) {
+        *out = T::of(value.widen());
+    });
+}
+
+/// Copies what lies left of the bands' diagonal blocks to the right of them.
+fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>) -> Result<()> {
+    let size = out.nrows();
+    let (mut lower, mut upper): (Vec<&[T]>, Vec<&mut [T]>) = (Vec::new(), Vec::new());
+    for (row, line) in out.into_slice().unwrap_or_default().chunks_mut(size.max(1)).enumerate() {
+        let (left, right) = line.split_at_mut(size.min((row / BAND + 1) * BAND));
+        lower.push(left);
+        upper.push(right);
+    }
+    job.for_each(upper.chunks_mut(BAND).enumerate(), |(band, targets)| {
+        let sources = &lower[size.min((band + 1) * BAND)..];
+        vectorized!(|simd| {
+            let lanes = lanes::<_, T>(simd);
+            let squares = sources.len() / lanes * lanes;
+            for columns in pieces(0..squares, PANEL) {
+                for row in (0..BAND).step_by(lanes) {
+                    for column in columns.clone().step_by(lanes) {
+                        let mut square = [splat(simd, T::zero()); 16];
+                        for i in 0..lanes {
+                            square[i] = load(simd, &sources[column + i][band * BAND + row..]);
+                        }
+                        transpose(&mut square);
+                        for i in 0..lanes {
+                            store(square[i], &mut targets[row + i][column..]);
+                        }
+                    }
+                }
+            }
+            for (column, source) in sources.iter().enumerate().skip(squares) {
+                for (target, &value) in targets.iter_mut().zip(&source[band * BAND..]) {
+                    target[column] = value;
+                }
+            }
+        });
+        Ok(())
+    })
+}

@@ -1,0 +1,72 @@
+//! The check on a kernel matrix that the caller supplies.
+
+use super::pieces;
+use crate::matrix::{Samples, Storage};
+use crate::runtime::{Error, Job, Result};
+use crate::simd::prelude::*;
+use crate::simd::tile::PANEL;
+use crate::simd::{Real, lanes, load, splat, transpose};
+use crate::{ensure, vectorized};
+
+/// Asymmetry allowed, relative to the largest entry: what float32 arithmetic may leave.
+const ASYMMETRY: f64 = 1e-4;
+
+/// Refuses a matrix unless it is dense, square, finite and symmetric.
+pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<()> {
+    let (rows, columns) = (matrix.n_rows(), matrix.n_features());
+    ensure!(rows == columns, "Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix.");
+    let (largest, asymmetry) = match (matrix.storage::<f32>(), matrix.storage::<f64>()) {
+        (Some(Storage::Dense(values)), _) => extremes(job, values, rows)?,
+        (_, Some(Storage::Dense(values))) => extremes(job, values, rows)?,
+        _ => return Err(Error::Invalid("Sparse precomputed kernels are not supported.".into())),
+    };
+    if !asymmetry.is_finite() {
+        matrix.check_finite(job, "X")?;
+    }
+    ensure!(
+        asymmetry <= ASYMMETRY * largest,
+        "A kernel matrix must be symmetric, but K[i, j] and K[j, i] differ by up to {asymmetry:.3e}. \
+         (K + K.T) / 2 is the nearest symmetric matrix."
+    );
+    Ok(())
+}
+
+/// The largest entry and the largest asymmetry, which is infinite if any entry is not finite.
+fn extremes<T: Real>(job: Job, values: &[T], size: usize) -> Result<(f64, f64)> {
+    let bands = job.map(pieces(0..size, 4 * PANEL).rev(), |band| {
+        Ok(vectorized!(|simd| {
+            let (lanes, zero) = (lanes::<_, T>(simd), splat(simd, T::zero()));
+            // Zero times NaN or infinity is NaN, which a sum keeps and a maximum may drop.
+            let (mut largest, mut asymmetry, mut poison) = (zero, zero, zero);
+            let whole = band.end / lanes * lanes;
+            for columns in pieces(0..whole, 4 * PANEL) {
+                for row in (band.start..whole).step_by(lanes) {
+                    for column in columns.clone().step_by(lanes) {
+                        let mut square = [zero; 16];
+                        for i in 0..lanes {
+                            square[i] = load(simd, &values[(column + i) * size + row..]);
+                        }
+                        transpose(&mut square);
+                        for i in 0..lanes {
+                            let value = load(simd, &values[(row + i) * size + column..]);
+                            largest = largest.max(value.abs());
+                            asymmetry = asymmetry.max((value - square[i]).abs());
+                            poison += (value - square[i]) * zero;
+                        }
+                    }
+                }
+            }
+            let (mut largest, mut asymmetry) = (largest.reduce_max(), asymmetry.reduce_max());
+            let mut poison = poison.reduce_sum();
+            for row in whole..band.end {
+                for column in 0..=row {
+                    let (value, mirrored) = (values[row * size + column], values[column * size + row]);
+                    (largest, asymmetry) = (largest.max(value.abs()), asymmetry.max((value - mirrored).abs()));
+                    poison += (value - mirrored) * T::zero();
+                }
+            }
+            (largest.widen(), if poison.is_nan() { f64::INFINITY } else { asymmetry.widen() })
+        }))
+    })?;
+    Ok(bands.into_iter().fold((0.0, 0.0), |all: (f64, f64), band| (all.0.max(band.0), all.1.max(band.1))))
+}
