@@ -15,7 +15,9 @@ OTHER_PATHS = [path for path in _core.available_simd_paths() if path != _core.si
 def run_on(path, *arguments):
     environment = os.environ | {"KERNELRS_SIMD": path}
     root = Path(__file__).parent.parent
-    return subprocess.run([sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True)
+    return subprocess.run(
+        [sys.executable, *arguments], env=environment, cwd=root, capture_output=True, text=True
+    )
 
 
 @pytest.mark.parametrize("path", OTHER_PATHS)

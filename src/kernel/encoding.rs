@@ -22,7 +22,10 @@ pub enum Layout {
     /// Sparse on both sides.
     Wide,
     /// Four lattice levels to a lane. Their sums are exact.
-    Bytes { lattice: Lattice, sparse_rows: bool },
+    Bytes {
+        lattice: Lattice,
+        sparse_rows: bool,
+    },
 }
 
 /// How one leaf reads samples. Both sides of a block use the same frame.
@@ -53,7 +56,12 @@ pub struct Encoded<T> {
 
 impl Frame {
     /// The cheapest frame that is accurate in `T`, or else the most accurate.
-    pub fn choose<T: Real>(leaf: &Leaf, survey: &Survey, lattice: Option<Lattice>, centre_dots: bool) -> Self {
+    pub fn choose<T: Real>(
+        leaf: &Leaf,
+        survey: &Survey,
+        lattice: Option<Lattice>,
+        centre_dots: bool,
+    ) -> Self {
         let (width, is_distance) = (survey.n_features as f64, leaf.measure() == Measure::SquaredDistance);
         let expands = is_distance || leaf.measure() == Measure::Dot;
         let frame = |layout, terms: f64, cost| Self {
@@ -62,12 +70,20 @@ impl Frame {
             measure: if expands { Measure::Dot } else { leaf.measure() },
             centre: None,
             scales: leaf.weights().map(|weights| weights.iter().map(|weight| weight.sqrt()).collect()),
-            arithmetic: Arithmetic { rounding: T::ROUNDING, growth: 4.0 + terms.sqrt(), n_features: survey.n_features },
+            arithmetic: Arithmetic {
+                rounding: T::ROUNDING,
+                growth: 4.0 + terms.sqrt(),
+                n_features: survey.n_features,
+            },
             cost,
         };
         let merging = 256.0 * survey.nonzeros;
         let mut best = match &survey.centre {
-            None => frame(Layout::Wide, survey.nonzeros, if expands { 64.0 + 2.0 * survey.nonzeros } else { merging }),
+            None => frame(
+                Layout::Wide,
+                survey.nonzeros,
+                if expands { 64.0 + 2.0 * survey.nonzeros } else { merging },
+            ),
             Some(_) if !expands => frame(Layout::Dense, width, 3.0 * width),
             Some(centre) => {
                 let centre = (is_distance || centre_dots).then(|| centre.clone());
@@ -78,7 +94,8 @@ impl Frame {
         let may_skip_centre = !centre_dots || survey.about_zero.mean <= 16.0 * survey.about_centre.mean;
         if expands && survey.centre.is_some() && may_skip_centre {
             let mut others = vec![frame(Layout::SparseRows, survey.nonzeros, SPARSE_STEP * survey.nonzeros)];
-            let usable = |lattice: &Lattice| lattice.is_exact_in::<T>() && (is_distance || lattice.low == 0.0);
+            let usable =
+                |lattice: &Lattice| lattice.is_exact_in::<T>() && (is_distance || lattice.low == 0.0);
             if let (Some(lattice), Some(step)) = (lattice.filter(usable), byte_step::<T>()) {
                 for (sparse_rows, steps) in [(false, width / 4.0), (true, SPARSE_STEP * survey.busy_words)] {
                     others.push(frame(Layout::Bytes { lattice, sparse_rows }, 0.0, 2.0 + step * steps));
@@ -157,18 +174,19 @@ impl Frame {
 
     fn sparse_floats<T: Real>(&self, input: Input, norms: &mut [f64]) -> Result<Rows<T>> {
         let step = input.samples.rows_per_task();
-        let blocks = input.job.map(input.indices.chunks(step).zip(norms.chunks_mut(step)), |(indices, norms)| {
-            let mut rows = SparseRows::default();
-            vectorized!(|_| for (&index, norm) in indices.iter().zip(norms) {
-                input.samples.row(index as usize).for_each_nonzero(|feature, value| {
-                    let value = value * self.scales.as_ref().map_or(1.0, |scales| scales[feature]);
-                    rows.push(feature, T::of(value));
-                    *norm += value * value;
+        let blocks =
+            input.job.map(input.indices.chunks(step).zip(norms.chunks_mut(step)), |(indices, norms)| {
+                let mut rows = SparseRows::default();
+                vectorized!(|_| for (&index, norm) in indices.iter().zip(norms) {
+                    input.samples.row(index as usize).for_each_nonzero(|feature, value| {
+                        let value = value * self.scales.as_ref().map_or(1.0, |scales| scales[feature]);
+                        rows.push(feature, T::of(value));
+                        *norm += value * value;
+                    });
+                    rows.end_row();
                 });
-                rows.end_row();
-            });
-            Ok(rows)
-        })?;
+                Ok(rows)
+            })?;
         Ok(Rows::Sparse { rows: SparseRows::concat(blocks), depth: input.samples.n_features() })
     }
 }
@@ -206,11 +224,14 @@ impl Input<'_> {
     ) -> Result<Buffer<W>> {
         let mut values = Buffer::zeroed(self.indices.len() * depth)?;
         let step = self.samples.rows_per_task();
-        let tasks = self.indices.chunks(step).zip(values.chunks_mut(step * depth)).zip(summaries.chunks_mut(step));
+        let tasks =
+            self.indices.chunks(step).zip(values.chunks_mut(step * depth)).zip(summaries.chunks_mut(step));
         self.job.for_each(tasks, |((indices, values), summaries)| {
             let mut scratch = vec![0.0; self.samples.n_features()];
             vectorized!(|_| {
-                for ((&index, out), summary) in indices.iter().zip(values.chunks_exact_mut(depth)).zip(summaries) {
+                for ((&index, out), summary) in
+                    indices.iter().zip(values.chunks_exact_mut(depth)).zip(summaries)
+                {
                     write(self.samples.row(index as usize).to_dense(&mut scratch), out, summary);
                 }
             });

@@ -87,11 +87,16 @@ impl<T: Real> RowSide<T> {
 
 impl<T: Real> Evaluator<T> {
     pub fn encode(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<RowSide<T>> {
-        self.frames.iter().map(|frame| frame.encode(job, samples, indices)).collect::<Result<_>>().map(RowSide)
+        self.frames
+            .iter()
+            .map(|frame| frame.encode(job, samples, indices))
+            .collect::<Result<_>>()
+            .map(RowSide)
     }
 
     pub fn pack(&self, job: Job, rows: &RowSide<T>, indices: &[u32]) -> Result<ColumnSide<T>> {
-        let packed = self.frames.iter().zip(&rows.0).map(|(frame, encoded)| frame.pack(job, encoded, indices));
+        let packed =
+            self.frames.iter().zip(&rows.0).map(|(frame, encoded)| frame.pack(job, encoded, indices));
         packed.collect::<Result<_>>().map(ColumnSide)
     }
 
@@ -130,7 +135,13 @@ impl<T: Real> Evaluator<T> {
         self.evaluate(&self.formula, rows, columns, &mut window);
     }
 
-    fn evaluate(&self, formula: &Formula, rows: &RowSide<T>, columns: &ColumnSide<T>, window: &mut Window<T>) {
+    fn evaluate(
+        &self,
+        formula: &Formula,
+        rows: &RowSide<T>,
+        columns: &ColumnSide<T>,
+        window: &mut Window<T>,
+    ) {
         match formula {
             &Formula::Leaf(leaf) => self.frames[leaf].fill(&rows.0[leaf], &columns.0[leaf], window),
             Formula::Scaled(factor, inner) => {
@@ -142,7 +153,8 @@ impl<T: Real> Evaluator<T> {
             Formula::Sum(left, right) | Formula::Product(left, right) => {
                 let stride = window.columns.len().next_multiple_of(PANEL);
                 let out = &mut Buffer::small(window.rows.len() * stride);
-                let mut other = Window { rows: window.rows.clone(), columns: window.columns.clone(), out, stride };
+                let mut other =
+                    Window { rows: window.rows.clone(), columns: window.columns.clone(), out, stride };
                 self.evaluate(left, rows, columns, window);
                 self.evaluate(right, rows, columns, &mut other);
                 let is_sum = matches!(formula, Formula::Sum(..));

@@ -51,14 +51,31 @@ struct Prepared<T> {
 
 impl Expansion {
     /// The segments are in ascending order and do not overlap.
-    pub fn new(job: Job, kernel: Kernel, support: Samples, segments: Vec<Segment>, n_outputs: usize) -> Result<Self> {
+    pub fn new(
+        job: Job,
+        kernel: Kernel,
+        support: Samples,
+        segments: Vec<Segment>,
+        n_outputs: usize,
+    ) -> Result<Self> {
         for Segment { columns, outputs, weights } in &segments {
             let fits = columns.end <= support.n_rows() && outputs.iter().all(|&output| output < n_outputs);
-            ensure!(fits && weights.dim() == (outputs.len(), columns.len()), "the weights do not match the support");
+            ensure!(
+                fits && weights.dim() == (outputs.len(), columns.len()),
+                "the weights do not match the support"
+            );
         }
         kernel.check(job, support, "support vectors")?;
         let (plan, support) = (Plan::new(job, &kernel, support)?, OwnedSamples::copy_of(job, support)?);
-        Ok(Self { kernel, plan, support, segments, n_outputs, single: Default::default(), double: Default::default() })
+        Ok(Self {
+            kernel,
+            plan,
+            support,
+            segments,
+            n_outputs,
+            single: Default::default(),
+            double: Default::default(),
+        })
     }
 
     pub fn n_outputs(&self) -> usize {
@@ -68,7 +85,9 @@ impl Expansion {
     /// Roughly the multiply-adds per query.
     pub fn cost(&self) -> usize {
         let support = self.support.view();
-        support.n_stored() + 16 * support.n_rows() + self.segments.iter().map(|s| s.weights.len()).sum::<usize>()
+        support.n_stored()
+            + 16 * support.n_rows()
+            + self.segments.iter().map(|s| s.weights.len()).sum::<usize>()
     }
 
     /// Checks the queries, and finds how they can be encoded.
@@ -95,10 +114,14 @@ impl Expansion {
         let (mut weights, mut exposure) = (Vec::new(), vec![(0.0, 0.0); self.n_outputs]);
         for Segment { columns, outputs, weights: given } in &self.segments {
             let aligned = columns.start / ALIGNMENT * ALIGNMENT..columns.end.next_multiple_of(ALIGNMENT);
-            let precisions: Vec<_> = columns.clone().map(|column| evaluator.precision(&encoded, column)).collect();
+            let precisions: Vec<_> =
+                columns.clone().map(|column| evaluator.precision(&encoded, column)).collect();
             let mut padded = Buffer::zeroed(outputs.len() * aligned.len())?;
-            for ((padded, given), &output) in padded.chunks_mut(aligned.len().max(1)).zip(given.rows()).zip(outputs) {
-                let (padded, exposure) = (&mut padded[columns.start - aligned.start..], &mut exposure[output]);
+            for ((padded, given), &output) in
+                padded.chunks_mut(aligned.len().max(1)).zip(given.rows()).zip(outputs)
+            {
+                let (padded, exposure) =
+                    (&mut padded[columns.start - aligned.start..], &mut exposure[output]);
                 for ((padded, &weight), precision) in padded.iter_mut().zip(given).zip(&precisions) {
                     *padded = T::of(weight);
                     // The sums add about ten roundings, and a weight outside the type's range is lost.
@@ -135,7 +158,11 @@ impl Queries<'_> {
         self.product(job, &self.expansion.single)
     }
 
-    fn product<'b, T: Real>(&'b self, job: Job, slots: &'b [OnceLock<Prepared<T>>; 2]) -> Result<Product<'b, T>> {
+    fn product<'b, T: Real>(
+        &'b self,
+        job: Job,
+        slots: &'b [OnceLock<Prepared<T>>; 2],
+    ) -> Result<Product<'b, T>> {
         let slot = &slots[usize::from(self.shared.is_lattice_in::<T>())];
         // Built outside the lock, which a worker must not hold while it takes other tasks.
         let prepared = match slot.get() {
@@ -156,7 +183,12 @@ pub struct Product<'a, T> {
 
 impl<T: Real> Product<'_, T> {
     /// Writes the outputs of some queries. Returns a bound on the error, by position among them and output.
-    pub fn values(&self, job: Job, rows: &[u32], out: &mut [f64]) -> Result<impl Fn(usize, usize) -> f64 + use<'_, T>> {
+    pub fn values(
+        &self,
+        job: Job,
+        rows: &[u32],
+        out: &mut [f64],
+    ) -> Result<impl Fn(usize, usize) -> f64 + use<'_, T>> {
         let (evaluator, expansion) = (&self.prepared.evaluator, self.queries.expansion);
         let encoded = evaluator.encode(job.shared_if(false), self.queries.samples, rows)?;
         let shares = pieces(0..expansion.support.view().n_rows(), SHARE);
@@ -190,9 +222,11 @@ impl<T: Real> Product<'_, T> {
                 }
                 for (segment, (aligned, weights)) in segments.iter().zip(weights).take(end).skip(first) {
                     let span = aligned.start.max(strip.start)..aligned.end.min(strip.start + stride);
-                    let values = Lines { values: &block[span.start - strip.start..], stride, count: rows.len() };
+                    let values =
+                        Lines { values: &block[span.start - strip.start..], stride, count: rows.len() };
                     let weights = &weights[weights.len().min(span.start - aligned.start)..];
-                    let weights = Lines { values: weights, stride: aligned.len(), count: segment.outputs.len() };
+                    let weights =
+                        Lines { values: weights, stride: aligned.len(), count: segment.outputs.len() };
                     let sums = &mut sums[rows.start * n_outputs..];
                     vectorized!(|simd| add_dots(
                         simd,
@@ -218,7 +252,13 @@ struct Lines<'a, T> {
 
 /// Passes `add` the dot product of every line on the left with every line on the right.
 #[inline(always)]
-fn add_dots<S: Simd, T: Real>(simd: S, left: Lines<T>, right: Lines<T>, len: usize, mut add: impl FnMut(usize, usize, f64)) {
+fn add_dots<S: Simd, T: Real>(
+    simd: S,
+    left: Lines<T>,
+    right: Lines<T>,
+    len: usize,
+    mut add: impl FnMut(usize, usize, f64),
+) {
     let (whole_left, whole_right) = (left.count / 4 * 4, right.count / 3 * 3);
     for i in (0..whole_left).step_by(4) {
         for j in (0..whole_right).step_by(3) {

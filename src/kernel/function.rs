@@ -59,7 +59,8 @@ pub(super) struct Arithmetic {
 impl Precision {
     /// Far from 1, the squares in a kernel leave float32's range.
     fn within_range(self, rounding: f64, squares: &[f64]) -> Self {
-        let fits = rounding < 1e-10 || squares.iter().all(|square| *square == 0.0 || (1e-20..1e20).contains(square));
+        let fits =
+            rounding < 1e-10 || squares.iter().all(|square| *square == 0.0 || (1e-20..1e20).contains(square));
         Self { roughness: if fits { self.roughness } else { f64::INFINITY }, ..self }
     }
 }
@@ -117,7 +118,9 @@ impl Leaf {
     fn steepness(&self) -> f64 {
         match *self {
             Self::Kmod { gamma, sigma } => (1.0 + gamma / (sigma * sigma)) / (sigma * sigma),
-            Self::Polynomial { gamma, .. } | Self::Sigmoid { gamma, .. } | Self::Rbf { gamma, .. } => gamma.abs(),
+            Self::Polynomial { gamma, .. } | Self::Sigmoid { gamma, .. } | Self::Rbf { gamma, .. } => {
+                gamma.abs()
+            }
             Self::Laplacian { gamma } | Self::Chi2 { gamma } => gamma,
             _ => 1.0,
         }
@@ -169,7 +172,8 @@ impl Formula {
                 (factor.abs().sqrt() * inner.magnitude, inner.roughness)
             }
         };
-        Precision { magnitude, roughness: roughness + rounding }.within_range(rounding, &[magnitude * magnitude])
+        Precision { magnitude, roughness: roughness + rounding }
+            .within_range(rounding, &[magnitude * magnitude])
     }
 }
 
@@ -214,13 +218,19 @@ impl Kernel {
         samples.check_finite(job, name)?;
         for weights in self.leaves.iter().filter_map(Leaf::weights) {
             let (given, width) = (weights.len(), samples.n_features());
-            ensure!(given == width, "the kernel has {given} values of gamma, but {name} has {width} features");
+            ensure!(
+                given == width,
+                "the kernel has {given} values of gamma, but {name} has {width} features"
+            );
         }
         if self.leaves.iter().any(|leaf| leaf.measure() == Measure::ChiSquared) {
             job.for_each(samples.blocks(), |rows| {
                 let mut negative = false;
                 rows.for_each(|row| samples.row(row).for_each_nonzero(|_, value| negative |= value < 0.0));
-                ensure!(!negative, "{name} contains negative values, on which chi-squared kernels are undefined.");
+                ensure!(
+                    !negative,
+                    "{name} contains negative values, on which chi-squared kernels are undefined."
+                );
                 Ok(())
             })?;
         }

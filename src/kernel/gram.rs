@@ -35,7 +35,12 @@ pub trait Columns<T>: Sync + Send {
     fn rows(&self, job: Job, samples: &[u32]) -> Result<Box<dyn Block<T> + '_>>;
 
     /// The weighted sum of some rows as a single row, if the kernel is linear.
-    fn combined_rows(&self, _: Job, _samples: &[u32], _weights: &[f64]) -> Result<Option<Box<dyn Block<T> + '_>>> {
+    fn combined_rows(
+        &self,
+        _: Job,
+        _samples: &[u32],
+        _weights: &[f64],
+    ) -> Result<Option<Box<dyn Block<T> + '_>>> {
         Ok(None)
     }
 }
@@ -61,9 +66,16 @@ pub struct Single<'a> {
 
 impl<'a> Grams<'a> {
     /// A linear kernel is centred if `sums_to_zero` promises that of the weights in every product.
-    pub fn computed(job: Job, kernel: &Kernel, samples: Samples<'a>, sums_to_zero: bool, try_single: bool) -> Result<Self> {
+    pub fn computed(
+        job: Job,
+        kernel: &Kernel,
+        samples: Samples<'a>,
+        sums_to_zero: bool,
+        try_single: bool,
+    ) -> Result<Self> {
         let (plan, is_linear) = (Plan::new(job, kernel, samples)?, kernel.is_linear());
-        let evaluator = if is_linear { plan.linear(sums_to_zero) } else { plan.evaluator(plan.with_itself()) };
+        let evaluator =
+            if is_linear { plan.linear(sums_to_zero) } else { plan.evaluator(plan.with_itself()) };
         let centre = evaluator.centre().filter(|_| is_linear).map(<[f64]>::to_vec);
         let double = Box::new(Computed { evaluator, samples, store: None, is_linear });
         let single = if try_single && !is_linear { Single::new(job, &plan, samples)? } else { None };
@@ -87,11 +99,16 @@ impl<'a> Single<'a> {
         let store = evaluator.encode(job, samples, &all(samples.n_rows()))?;
         let mut precisions = vec![Precision::default(); samples.n_rows()];
         job.for_each(precisions.chunks_mut(TASK).enumerate(), |(task, precisions)| {
-            precisions.iter_mut().zip(task * TASK..).for_each(|(out, row)| *out = evaluator.precision(&store, row));
+            precisions
+                .iter_mut()
+                .zip(task * TASK..)
+                .for_each(|(out, row)| *out = evaluator.precision(&store, row));
             Ok(())
         })?;
-        let mean = precisions.iter().map(|precision| precision.roughness).sum::<f64>() / precisions.len() as f64;
-        let usable = mean <= MEAN_ROUGHNESS && precisions.iter().all(|precision| precision.roughness <= WORST_ROUGHNESS);
+        let mean =
+            precisions.iter().map(|precision| precision.roughness).sum::<f64>() / precisions.len() as f64;
+        let usable = mean <= MEAN_ROUGHNESS
+            && precisions.iter().all(|precision| precision.roughness <= WORST_ROUGHNESS);
         let gram = Box::new(Computed { evaluator, samples, store: Some(store), is_linear: false });
         Ok(usable.then_some(Self { gram, precisions }))
     }
@@ -145,7 +162,12 @@ impl<T: Real> Columns<T> for ComputedColumns<'_, T> {
         Ok(Box::new(ComputedBlock { columns: self, rows: self.gram.encoded(job, samples)? }))
     }
 
-    fn combined_rows(&self, job: Job, samples: &[u32], weights: &[f64]) -> Result<Option<Box<dyn Block<T> + '_>>> {
+    fn combined_rows(
+        &self,
+        job: Job,
+        samples: &[u32],
+        weights: &[f64],
+    ) -> Result<Option<Box<dyn Block<T> + '_>>> {
         let row = if self.gram.is_linear { self.gram.encoded(job, samples)?.combined(weights) } else { None };
         Ok(row.map(|rows| Box::new(ComputedBlock { columns: self, rows }) as _))
     }
@@ -201,7 +223,8 @@ impl Block<f64> for GivenBlock<'_> {
         fn pick<T: Real>(row: &[T], columns: &[u32], line: &mut [f64]) {
             line.iter_mut().zip(columns).for_each(|(out, &column)| *out = row[column as usize].widen());
         }
-        let (rows, columns) = (&self.samples[window.rows.clone()], &self.columns.samples[window.columns.clone()]);
+        let (rows, columns) =
+            (&self.samples[window.rows.clone()], &self.columns.samples[window.columns.clone()]);
         match self.columns.source {
             Given::Matrix(matrix) => {
                 for ((_, line), &row) in window.lines().zip(rows) {
@@ -214,7 +237,10 @@ impl Block<f64> for GivenBlock<'_> {
             }
             Given::Callback(callback) => {
                 let values = callback(rows, columns)?;
-                ensure!(values.len() == rows.len() * columns.len(), "the kernel returned a block of the wrong size");
+                ensure!(
+                    values.len() == rows.len() * columns.len(),
+                    "the kernel returned a block of the wrong size"
+                );
                 for ((_, line), values) in window.lines().zip(values.chunks(columns.len())) {
                     line[..values.len()].copy_from_slice(values);
                 }

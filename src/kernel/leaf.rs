@@ -53,7 +53,14 @@ struct SquaredDifference<'a>(Option<&'a [f64]>);
 
 impl<T: Real> Step<T> for SquaredDifference<'_> {
     #[inline(always)]
-    fn add<S: Simd>(self, _: S, feature: usize, sum: Vector<S, T>, x: Vector<S, T>, z: Vector<S, T>) -> Vector<S, T> {
+    fn add<S: Simd>(
+        self,
+        _: S,
+        feature: usize,
+        sum: Vector<S, T>,
+        x: Vector<S, T>,
+        z: Vector<S, T>,
+    ) -> Vector<S, T> {
         T::fma((x - z) * T::of(self.0.map_or(1.0, |weights| weights[feature])), x - z, sum)
     }
 }
@@ -63,7 +70,14 @@ struct ChiSquared;
 
 impl<T: Real> Step<T> for ChiSquared {
     #[inline(always)]
-    fn add<S: Simd>(self, _: S, _: usize, sum: Vector<S, T>, x: Vector<S, T>, z: Vector<S, T>) -> Vector<S, T> {
+    fn add<S: Simd>(
+        self,
+        _: S,
+        _: usize,
+        sum: Vector<S, T>,
+        x: Vector<S, T>,
+        z: Vector<S, T>,
+    ) -> Vector<S, T> {
         T::fma(T::divide(x - z, (x + z).max(T::min_positive_value())), x - z, sum)
     }
 }
@@ -161,7 +175,8 @@ impl Frame {
     #[inline(always)]
     fn apply_function<S: Simd, T: Real>(&self, simd: S, norms: &[f64], terms: &[T], window: &mut Window<T>) {
         let (zero, one) = (splat(simd, T::zero()), splat(simd, T::one()));
-        let unit = if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
+        let unit =
+            if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
         let terms = &terms[window.columns.start..];
         macro_rules! constant {
             ($value:expr) => {

@@ -19,7 +19,13 @@ const BAND: usize = 192;
 const MIRRORED_COST: usize = 64;
 
 /// Writes K(x, y) to `out`, which is in C order. Without `y` it is K(x, x), and exactly symmetric.
-pub fn matrix<T: Real>(job: Job, kernel: &Kernel, x: Samples, y: Option<Samples>, mut out: ArrayViewMut2<T>) -> Result<()> {
+pub fn matrix<T: Real>(
+    job: Job,
+    kernel: &Kernel,
+    x: Samples,
+    y: Option<Samples>,
+    mut out: ArrayViewMut2<T>,
+) -> Result<()> {
     kernel.check(job, x, "X")?;
     let Some(y) = y else {
         Sides { rows: x, columns: x, symmetric: true }.write(job, kernel, out.view_mut())?;
@@ -85,7 +91,8 @@ impl Sides<'_> {
         mut out: ArrayViewMut2<T>,
     ) -> Result<Vec<u32>> {
         let mirrored = self.symmetric && evaluator.cost() >= MIRRORED_COST;
-        let (stride, height, is_whole) = (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
+        let (stride, height, is_whole) =
+            (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
         // The last bands of a triangle are the longest, so they start first.
         let bands = out.axis_chunks_iter_mut(Axis(0), BAND).enumerate().rev();
         let rough = job.map(bands, |(band, mut out)| {
@@ -97,7 +104,8 @@ impl Sides<'_> {
             for strip in pieces(0..if mirrored { end } else { columns.len() }, stride) {
                 job.check()?;
                 for part in pieces(0..rows.len(), height) {
-                    let window = Window { rows: part.clone(), columns: strip.clone(), out: &mut block, stride };
+                    let window =
+                        Window { rows: part.clone(), columns: strip.clone(), out: &mut block, stride };
                     evaluator.fill(&encoded, packed, window);
                     for (&row, values) in rows[part].iter().zip(block.chunks(stride)) {
                         let mut line = out.row_mut(row as usize - first);
@@ -111,7 +119,8 @@ impl Sides<'_> {
                     }
                 }
             }
-            let is_rough = |&(position, _): &(usize, u32)| evaluator.precision(&encoded, position).roughness > SMOOTH;
+            let is_rough =
+                |&(position, _): &(usize, u32)| evaluator.precision(&encoded, position).roughness > SMOOTH;
             Ok(rows.iter().copied().enumerate().filter(is_rough).map(|(_, row)| row).collect::<Vec<_>>())
         })?;
         if mirrored {

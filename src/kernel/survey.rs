@@ -155,7 +155,8 @@ fn norms<S: Simd>(simd: S, values: &[f64], centre: &[f64], weights: &[f64]) -> [
     let whole = values.len() / lanes * lanes;
     if whole > 0 {
         let mut sums = [S::f64s::splat(simd, 0.0); 2];
-        let vectors = values.chunks_exact(lanes).zip(centre.chunks_exact(lanes)).zip(weights.chunks_exact(lanes));
+        let vectors =
+            values.chunks_exact(lanes).zip(centre.chunks_exact(lanes)).zip(weights.chunks_exact(lanes));
         for ((x, c), w) in vectors {
             let (x, c, w) = (load(simd, x), load(simd, c), load(simd, w));
             sums = [(w * x).mul_add(x, sums[0]), (w * (x - c)).mul_add(x - c, sums[1])];

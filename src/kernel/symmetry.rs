@@ -14,7 +14,10 @@ const ASYMMETRY: f64 = 1e-4;
 /// Refuses a matrix unless it is dense, square, finite and symmetric.
 pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<()> {
     let (rows, columns) = (matrix.n_rows(), matrix.n_features());
-    ensure!(rows == columns, "Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix.");
+    ensure!(
+        rows == columns,
+        "Precomputed matrix must be a square matrix. Input is a {rows}x{columns} matrix."
+    );
     let (largest, asymmetry) = match (matrix.storage::<f32>(), matrix.storage::<f64>()) {
         (Some(Storage::Dense(values)), _) => extremes(job, values, rows)?,
         (_, Some(Storage::Dense(values))) => extremes(job, values, rows)?,
@@ -61,7 +64,8 @@ fn extremes<T: Real>(job: Job, values: &[T], size: usize) -> Result<(f64, f64)> 
             for row in whole..band.end {
                 for column in 0..=row {
                     let (value, mirrored) = (values[row * size + column], values[column * size + row]);
-                    (largest, asymmetry) = (largest.max(value.abs()), asymmetry.max((value - mirrored).abs()));
+                    (largest, asymmetry) =
+                        (largest.max(value.abs()), asymmetry.max((value - mirrored).abs()));
                     poison += (value - mirrored) * T::zero();
                 }
             }

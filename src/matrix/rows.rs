@@ -16,20 +16,25 @@ pub enum Rows<W> {
 
 impl<W: Lane> Rows<W> {
     pub fn select(&self, indices: &[u32]) -> Result<Self> {
-        Ok(match self {
-            &Self::Dense { ref values, depth } => {
+        Ok(match *self {
+            Self::Dense { ref values, depth } => {
                 let mut chosen = Buffer::zeroed(indices.len() * depth)?;
                 for (row, &index) in chosen.chunks_exact_mut(depth).zip(indices) {
                     row.copy_from_slice(&values[index as usize * depth..][..depth]);
                 }
                 Self::Dense { values: chosen, depth }
             }
-            &Self::Sparse { ref rows, depth } => Self::Sparse { rows: rows.select(indices), depth },
+            Self::Sparse { ref rows, depth } => Self::Sparse { rows: rows.select(indices), depth },
         })
     }
 
     /// Packs the rows at `indices`, passing each panel to `adjust` while it is in cache.
-    pub fn pack(&self, job: Job, indices: &[u32], adjust: impl Fn(&mut [Line<W>]) + Sync) -> Result<Panels<W>> {
+    pub fn pack(
+        &self,
+        job: Job,
+        indices: &[u32],
+        adjust: impl Fn(&mut [Line<W>]) + Sync,
+    ) -> Result<Panels<W>> {
         let (&Self::Dense { depth, .. } | &Self::Sparse { depth, .. }) = self;
         Panels::build(job, indices.len(), depth, |first, panel| {
             let indices = &indices[first..indices.len().min(first + PANEL)];
@@ -114,7 +119,8 @@ impl<T: Real> Rows<T> {
                 Self::Dense { values: sum, depth }
             }
             Self::Sparse { ref rows, depth } => {
-                let scaled = |(row, &weight)| rows.row(row).iter().map(move |&(k, value)| (k, T::of(weight) * value));
+                let scaled =
+                    |(row, &weight)| rows.row(row).iter().map(move |&(k, value)| (k, T::of(weight) * value));
                 let mut entries: Vec<_> = weights.iter().enumerate().flat_map(scaled).collect();
                 entries.sort_by_key(|entry| entry.0);
                 let mut sum = SparseRows::default();

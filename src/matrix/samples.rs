@@ -207,11 +207,19 @@ impl OwnedSamples {
             Ok(())
         })?;
         let Samples { n_rows, n_features, .. } = samples;
-        Ok(Self { starts: starts.to_vec(), features: features.to_vec(), bytes, is_single, n_rows, n_features })
+        Ok(Self {
+            starts: starts.to_vec(),
+            features: features.to_vec(),
+            bytes,
+            is_single,
+            n_rows,
+            n_features,
+        })
     }
 
     pub fn view(&self) -> Samples<'_> {
-        let values = if self.is_single { Values::Single(self.storage()) } else { Values::Double(self.storage()) };
+        let values =
+            if self.is_single { Values::Single(self.storage()) } else { Values::Double(self.storage()) };
         Samples { values, n_rows: self.n_rows, n_features: self.n_features }
     }
 

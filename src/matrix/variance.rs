@@ -64,12 +64,14 @@ impl Samples<'_> {
         let blocks = job.map(self.blocks(), |rows| {
             let mut totals = [0.0; 3];
             vectorized!(|_| for row in rows.filter(|&row| weights[row] > 0.0) {
-                let (weight, (sum, squares)) = (weights[row] / heaviest, moments(self.row(row), width, shift));
+                let (weight, (sum, squares)) =
+                    (weights[row] / heaviest, moments(self.row(row), width, shift));
                 totals = [totals[0] + weight * width, totals[1] + weight * sum, totals[2] + weight * squares];
             });
             Ok(totals)
         })?;
-        let [count, sum, squares] = [0, 1, 2].map(|moment| blocks.iter().map(|totals| totals[moment]).sum::<f64>());
+        let [count, sum, squares] =
+            [0, 1, 2].map(|moment| blocks.iter().map(|totals| totals[moment]).sum::<f64>());
         Ok(squares / count - (sum / count).powi(2))
     }
 }

@@ -89,11 +89,20 @@ impl Kernel {
         threads: usize,
     ) -> PyResult<Bound<'py, PyAny>> {
         let (x, y) = (x.view()?, y.as_ref().map(SamplesArgument::view).transpose()?);
-        if single { self.matrix_of::<f32>(py, x, y, threads) } else { self.matrix_of::<f64>(py, x, y, threads) }
+        if single {
+            self.matrix_of::<f32>(py, x, y, threads)
+        } else {
+            self.matrix_of::<f64>(py, x, y, threads)
+        }
     }
 
     #[pyo3(signature = (x, *, threads))]
-    fn diagonal<'py>(&self, py: Python<'py>, x: SamplesArgument, threads: usize) -> PyResult<Bound<'py, PyArray1<f64>>> {
+    fn diagonal<'py>(
+        &self,
+        py: Python<'py>,
+        x: SamplesArgument,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray1<f64>>> {
         let x = x.view()?;
         let diagonal = jobs::run(py, threads, 16 * x.n_stored(), None, |job| {
             self.0.check(job, x, "X")?;
@@ -113,7 +122,8 @@ impl Kernel {
     ) -> PyResult<Bound<'py, PyAny>> {
         let columns = y.unwrap_or(x);
         let matrix = empty_matrix::<T>(py, x.n_rows(), columns.n_rows())?;
-        let work = (x.n_rows() + 32).saturating_mul(columns.n_stored() + 32 * columns.n_rows()) + 32 * x.n_stored();
+        let work =
+            (x.n_rows() + 32).saturating_mul(columns.n_stored() + 32 * columns.n_rows()) + 32 * x.n_stored();
         let mut borrowed = matrix.readwrite();
         let out = borrowed.as_array_mut();
         jobs::run(py, threads, work, None, |job| kernel::matrix(job, &self.0, x, y, out))?;
@@ -129,22 +139,39 @@ struct Expansion(kernel::Expansion);
 impl Expansion {
     #[new]
     #[pyo3(signature = (kernel, support, weights, *, threads))]
-    fn new(py: Python, kernel: &Kernel, support: SamplesArgument, weights: PyReadonlyArray2<f64>, threads: usize) -> PyResult<Self> {
+    fn new(
+        py: Python,
+        kernel: &Kernel,
+        support: SamplesArgument,
+        weights: PyReadonlyArray2<f64>,
+        threads: usize,
+    ) -> PyResult<Self> {
         let (support, weights) = (support.view()?, weights.as_array());
         let n_outputs = weights.ncols();
-        let segment = Segment { columns: 0..support.n_rows(), outputs: (0..n_outputs).collect(), weights: weights.t().to_owned() };
+        let segment = Segment {
+            columns: 0..support.n_rows(),
+            outputs: (0..n_outputs).collect(),
+            weights: weights.t().to_owned(),
+        };
         jobs::run(py, threads, 16 * support.n_stored(), None, |job| {
             kernel::Expansion::new(job, kernel.0.clone(), support, vec![segment], n_outputs).map(Self)
         })
     }
 
     #[pyo3(signature = (x, *, threads))]
-    fn apply<'py>(&self, py: Python<'py>, x: SamplesArgument, threads: usize) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    fn apply<'py>(
+        &self,
+        py: Python<'py>,
+        x: SamplesArgument,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let x = x.view()?;
         let values = empty_matrix(py, x.n_rows(), self.0.n_outputs())?;
         let mut borrowed = values.readwrite();
         let out = borrowed.as_slice_mut()?;
-        jobs::run(py, threads, self.0.cost().saturating_mul(x.n_rows() + 2), None, |job| self.0.apply(job, x, out))?;
+        jobs::run(py, threads, self.0.cost().saturating_mul(x.n_rows() + 2), None, |job| {
+            self.0.apply(job, x, out)
+        })?;
         Ok(values)
     }
 }

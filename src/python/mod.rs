@@ -65,5 +65,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
     kernel::register(module)?;
     neighbors::register(module)?;
-    network::register(module)
+    network::register(module)?;
+    // PyO3 lists every name here, and the stub would have to repeat them.
+    module.delattr("__all__")
 }

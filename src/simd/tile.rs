@@ -48,7 +48,14 @@ pub struct Manhattan;
 
 impl<T: Real> Step<T> for Manhattan {
     #[inline(always)]
-    fn add<S: Simd>(self, _: S, _: usize, sum: Vector<S, T>, x: Vector<S, T>, z: Vector<S, T>) -> Vector<S, T> {
+    fn add<S: Simd>(
+        self,
+        _: S,
+        _: usize,
+        sum: Vector<S, T>,
+        x: Vector<S, T>,
+        z: Vector<S, T>,
+    ) -> Vector<S, T> {
         sum + (x - z).abs()
     }
 }

@@ -30,7 +30,9 @@ def test_functions_have_scikit_learns_signatures_and_values(name):
 @pytest.mark.parametrize("metric", pairwise.kernel_metrics())
 def test_names_and_filtered_parameters(metric):
     options = {"metric": metric, "filter_params": True, "gamma": 0.3, "degree": 2, "coef0": 0.5, "other": 1}
-    assert_allclose(k.pairwise_kernels(X, Y, **options), pairwise.pairwise_kernels(X, Y, **options), rtol=1e-12)
+    assert_allclose(
+        k.pairwise_kernels(X, Y, **options), pairwise.pairwise_kernels(X, Y, **options), rtol=1e-12
+    )
 
 
 def test_objects_callables_and_precomputed_as_metrics():
@@ -53,7 +55,14 @@ def test_any_numeric_input_is_read():
     expected = k.rbf_kernel(whole.astype(float))
     strided = whole.astype(float).repeat(2, axis=1)[:, ::2]
     forms = [whole.astype(dtype) for dtype in ("u1", "i4", ">f8")]
-    for form in [*forms, whole.tolist(), np.asfortranarray(whole), strided, pd.DataFrame(whole), sp.coo_array(whole)]:
+    for form in [
+        *forms,
+        whole.tolist(),
+        np.asfortranarray(whole),
+        strided,
+        pd.DataFrame(whole),
+        sp.coo_array(whole),
+    ]:
         assert_array_equal(k.rbf_kernel(form), expected, strict=True)
     assert k.rbf_kernel(X.astype("f4"), Y).dtype == np.float64
 

@@ -102,7 +102,9 @@ def test_lengths_around_the_vector_width(n):
             assert_right(k.RBF(1 / n)(Z, Z[::-1]), naive(k.RBF(1 / n), Z, Z[::-1]))
 
 
-@pytest.mark.parametrize(("dtype", "far"), [(np.float32, 1e3), (np.float32, 1e30), (np.float64, 1e9), (np.float64, 1e200)])
+@pytest.mark.parametrize(
+    ("dtype", "far"), [(np.float32, 1e3), (np.float32, 1e30), (np.float64, 1e9), (np.float64, 1e200)]
+)
 @pytest.mark.parametrize("kind", ["narrow", "counts", "sparse", "wide"])
 @pytest.mark.parametrize("moved", [slice(None), slice(0, 40), slice(3, 5)], ids=["all", "half", "two"])
 def test_distance_kernels_are_right_wherever_the_data_lies(kind, dtype, far, moved):
@@ -138,7 +140,9 @@ def test_kmod_neither_overflows_nor_cancels():
     assert_allclose(k.KMOD(1e-12, 2.0)(X)[0], 4 / (X[:, 0] ** 2 + 4), rtol=1e-9)
 
 
-@pytest.mark.parametrize(("kind", "n_support"), [("narrow", 8300), ("dense", 301), ("pixels", 65), ("wide", 1030)])
+@pytest.mark.parametrize(
+    ("kind", "n_support"), [("narrow", 8300), ("dense", 301), ("pixels", 65), ("wide", 1030)]
+)
 def test_an_expansion_is_the_matrix_times_the_weights(kind, n_support):
     support, X = sp.csr_matrix(samples(kind, n_support)), samples(kind, 31, seed=1)
     weights = np.random.default_rng(2).normal(size=(n_support, 5))

@@ -29,10 +29,14 @@ def numeric_gamma(gamma: Any, X: Matrix, weights: Doubles | None, threads: int) 
         return float(gamma) if np.ndim(gamma) == 0 else np.array(gamma, dtype=np.float64)
     if gamma != "scale":
         return 1 / X.shape[1]
-    variance = _core.variance(to_core(X), np.ones(X.shape[0]) if weights is None else weights, threads=threads)
+    variance = _core.variance(
+        to_core(X), np.ones(X.shape[0]) if weights is None else weights, threads=threads
+    )
     value = 1.0 if variance <= 0 else 1 / X.shape[1] / variance
     if not 0 < value < math.inf:
-        raise VarianceOverflowError('gamma="scale" is undefined: the variance of X is outside float64\'s range.')
+        raise VarianceOverflowError(
+            'gamma="scale" is undefined: the variance of X is outside float64\'s range.'
+        )
     return value
 
 

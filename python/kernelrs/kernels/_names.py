@@ -40,11 +40,15 @@ def named(name: str, parameters: dict[str, Any]) -> Kernel:
     return kind(**{key: value for key, value in parameters.items() if key in kind._rules})
 
 
-def fitted_kernel(estimator: Any, X: Matrix, y: NDArray[Any] | None, weights: Doubles | None, threads: int) -> Kernel:
+def fitted_kernel(
+    estimator: Any, X: Matrix, y: NDArray[Any] | None, weights: Doubles | None, threads: int
+) -> Kernel:
     """An estimator's kernel object, or the one that it names with its own `gamma`, `degree` and `coef0`."""
     kernel = estimator.kernel
     if isinstance(kernel, str):
-        parameters = {key: getattr(estimator, key) for key in ("gamma", "degree", "coef0") if hasattr(estimator, key)}
+        parameters = {
+            key: getattr(estimator, key) for key in ("gamma", "degree", "coef0") if hasattr(estimator, key)
+        }
         if kernel == "kmod" and isinstance(gamma := parameters.get("gamma"), str | None):
             # Without a number, take the width at which the RBF kernel would work.
             width = _leaves.numeric_gamma(gamma, X, weights, threads) ** -0.5

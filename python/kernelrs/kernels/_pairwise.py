@@ -65,13 +65,19 @@ def cosine_similarity(X: MatrixLike, Y: MatrixLike | None = None, dense_output: 
 
 
 def polynomial_kernel(
-    X: MatrixLike, Y: MatrixLike | None = None, degree: float = 3, gamma: float | None = None, coef0: float = 1
+    X: MatrixLike,
+    Y: MatrixLike | None = None,
+    degree: float = 3,
+    gamma: float | None = None,
+    coef0: float = 1,
 ) -> Floats:
     """The matrix of `Polynomial`."""
     return _leaves.Polynomial(degree, gamma, coef0)(X, Y)
 
 
-def sigmoid_kernel(X: MatrixLike, Y: MatrixLike | None = None, gamma: float | None = None, coef0: float = 1) -> Floats:
+def sigmoid_kernel(
+    X: MatrixLike, Y: MatrixLike | None = None, gamma: float | None = None, coef0: float = 1
+) -> Floats:
     """The matrix of `Sigmoid`."""
     return _leaves.Sigmoid(gamma, coef0)(X, Y)
 
