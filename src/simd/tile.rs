@@ -74,12 +74,37 @@ pub fn dense<'a, S: Simd, W: Lane>(
     width: usize,
     finish: impl FnMut(usize, usize, &[Vector<S, W>]),
 ) {
-    let has_32_registers = lanes::<S, f32>(simd) == 16 || cfg!(target_arch = "aarch64");
-    if has_32_registers {
+    if has_32_registers(simd) {
         sweep::<S, W, 4>(simd, step, n_rows, row, panel, width, finish);
     } else {
         sweep::<S, W, 2>(simd, step, n_rows, row, panel, width, finish);
     }
+}
+
+#[inline(always)]
+fn has_32_registers<S: Simd>(simd: S) -> bool {
+    lanes::<S, f32>(simd) == 16 || cfg!(target_arch = "aarch64")
+}
+
+/// Evaluates `$block` for tiles that cover `$n_rows` rows, each of `$R` rows starting at `$first`.
+macro_rules! cover_rows {
+    ($n_rows:expr, |$first:ident, $R:ident| $block:expr) => {
+        let mut $first = 0;
+        while $first + ROWS <= $n_rows {
+            const $R: usize = ROWS;
+            $block;
+            $first += $R;
+        }
+        while $first + 2 <= $n_rows {
+            const $R: usize = 2;
+            $block;
+            $first += $R;
+        }
+        if $first < $n_rows {
+            const $R: usize = 1;
+            $block;
+        }
+    };
 }
 
 #[inline(always)]
@@ -94,19 +119,99 @@ fn sweep<'a, S: Simd, W: Lane, const VECTORS: usize>(
 ) {
     let span = VECTORS * lanes::<S, W>(simd);
     for part in 0..(PANEL / span).min(width.div_ceil(span)) {
-        let (column, mut first) = (part * span, 0);
-        while first + ROWS <= n_rows {
-            block::<S, W, ROWS, VECTORS>(simd, step, first, &row, panel, column, &mut finish);
-            first += ROWS;
-        }
-        while first + 2 <= n_rows {
-            block::<S, W, 2, VECTORS>(simd, step, first, &row, panel, column, &mut finish);
-            first += 2;
-        }
-        if first < n_rows {
-            block::<S, W, 1, VECTORS>(simd, step, first, &row, panel, column, &mut finish);
-        }
+        let column = part * span;
+        cover_rows!(n_rows, |first, R| {
+            let rows = first_values::<W, R>(first, &row, panel.len());
+            block::<S, W, R, VECTORS>(
+                simd,
+                step,
+                [first, column, panel.len()],
+                #[inline(always)]
+                |r, feature| rows[r][feature],
+                #[inline(always)]
+                |feature| &panel[feature][column..],
+                &mut finish,
+            )
+        });
     }
+}
+
+/// A matrix whose row i starts at `values[i * stride]`.
+#[derive(Clone, Copy)]
+pub struct Strided<'a, W> {
+    pub values: &'a [W],
+    pub stride: usize,
+}
+
+/// The product of `left`, or of its transpose, and `right`, both read in place.
+///
+/// `finish` is as in [`dense`]. The tile narrows to fit `width`, which it rounds up to whole vectors.
+#[inline(always)]
+pub fn product<S: Simd, T: Real, const TRANSPOSED: bool>(
+    simd: S,
+    left: Strided<T>,
+    right: Strided<T>,
+    [n_rows, depth, width]: [usize; 3],
+    mut finish: impl FnMut(usize, usize, &[Vector<S, T>]),
+) {
+    let (lanes, mut column) = (lanes::<S, T>(simd), 0);
+    while column < width {
+        let shape = [n_rows, column, depth];
+        column += match (width - column).div_ceil(lanes) {
+            1 => strip::<S, T, TRANSPOSED, 1>(simd, left, right, shape, &mut finish),
+            // Five go as three and two, since a single vector leaves the multipliers waiting.
+            3 | 5 if has_32_registers(simd) => {
+                strip::<S, T, TRANSPOSED, 3>(simd, left, right, shape, &mut finish)
+            }
+            4.. if has_32_registers(simd) => {
+                strip::<S, T, TRANSPOSED, 4>(simd, left, right, shape, &mut finish)
+            }
+            _ => strip::<S, T, TRANSPOSED, 2>(simd, left, right, shape, &mut finish),
+        };
+    }
+}
+
+/// Returns the number of columns done.
+#[inline(always)]
+fn strip<S: Simd, T: Real, const TRANSPOSED: bool, const VECTORS: usize>(
+    simd: S,
+    left: Strided<T>,
+    right: Strided<T>,
+    [n_rows, column, depth]: [usize; 3],
+    finish: &mut impl FnMut(usize, usize, &[Vector<S, T>]),
+) -> usize {
+    let span = VECTORS * lanes::<S, T>(simd);
+    cover_rows!(n_rows, |first, R| {
+        let rows = match TRANSPOSED {
+            true => [&[][..]; R],
+            false => first_values::<T, R>(first, &|i| &left.values[i * left.stride..], depth),
+        };
+        block::<S, T, R, VECTORS>(
+            simd,
+            Dot,
+            [first, column, depth],
+            #[inline(always)]
+            |r, k| if TRANSPOSED { left.values[k * left.stride + first..][..R][r] } else { rows[r][k] },
+            #[inline(always)]
+            |k| &right.values[k * right.stride + column..][..span],
+            finish,
+        )
+    });
+    span
+}
+
+/// `R` rows cut to one length, which spares the inner loop its bounds checks.
+#[inline(always)]
+fn first_values<'a, W, const R: usize>(
+    first: usize,
+    row: &impl Fn(usize) -> &'a [W],
+    depth: usize,
+) -> [&'a [W]; R] {
+    let mut rows: [&[W]; R] = [&[]; R];
+    for (r, values) in rows.iter_mut().enumerate() {
+        *values = &row(first + r)[..depth];
+    }
+    rows
 }
 
 #[inline(always)]
@@ -114,25 +219,20 @@ fn sweep<'a, S: Simd, W: Lane, const VECTORS: usize>(
 fn block<'a, S: Simd, W: Lane, const R: usize, const VECTORS: usize>(
     simd: S,
     step: impl Step<W>,
-    first: usize,
-    row: &impl Fn(usize) -> &'a [W],
-    panel: &[Line<W>],
-    column: usize,
+    [first, column, depth]: [usize; 3],
+    value: impl Fn(usize, usize) -> W,
+    line: impl Fn(usize) -> &'a [W],
     finish: &mut impl FnMut(usize, usize, &[Vector<S, W>]),
 ) {
     let zero = splat(simd, W::default());
-    let mut rows: [&[W]; R] = [&[]; R];
-    for r in 0..R {
-        rows[r] = &row(first + r)[..panel.len()];
-    }
     let mut sums = [[zero; VECTORS]; R];
-    for feature in 0..panel.len() {
-        let mut columns = [zero; VECTORS];
+    for feature in 0..depth {
+        let (line, mut columns) = (line(feature), [zero; VECTORS]);
         for v in 0..VECTORS {
-            columns[v] = load(simd, &panel[feature][column + v * lanes::<S, W>(simd)..]);
+            columns[v] = load(simd, &line[v * lanes::<S, W>(simd)..]);
         }
         for r in 0..R {
-            let value = splat(simd, rows[r][feature]);
+            let value = splat(simd, value(r, feature));
             for v in 0..VECTORS {
                 sums[r][v] = step.add(simd, feature, sums[r][v], value, columns[v]);
             }

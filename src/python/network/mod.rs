@@ -1,5 +1,11 @@
+//! Bindings of the neural networks.
+
+mod backpropagation;
+
 use pyo3::prelude::*;
 
-pub fn register(_module: &Bound<PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<backpropagation::NetworkTrainer>()?;
+    module.add_function(wrap_pyfunction!(backpropagation::network_outputs, module)?)?;
+    module.add_function(wrap_pyfunction!(backpropagation::check_finite, module)?)
 }

@@ -1,0 +1,120 @@
+"""Back-propagation at equal epochs, and the classical networks."""
+
+import functools
+import importlib
+import warnings
+
+import numpy as np
+from datasets import REGRESSION, load
+from sklearn.exceptions import ConvergenceWarning
+from table import Case, Trial
+
+OURS = ("kernelrs", "kernelrs@avx2")
+PACKAGES = {"kernelrs": "kernelrs", "scikit-learn": "sklearn"}
+
+
+def make_mlp(contestant, name, **parameters):
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    module = importlib.import_module(f"{PACKAGES[contestant]}.neural_network")
+    kind = module.MLPRegressor if name in REGRESSION else module.MLPClassifier
+    return kind(random_state=0, n_iter_no_change=np.inf, **parameters)
+
+
+def train_in_torch(data, hidden_layer_sizes, batch_size, max_iter):
+    import torch
+    from torch import nn
+
+    classes, labels = np.unique(data.y, return_inverse=True)
+    X, y = torch.from_numpy(data.X), torch.from_numpy(labels)
+    widths = [X.shape[1], *hidden_layer_sizes, len(classes)]
+
+    def run():
+        torch.manual_seed(0)
+        layers = [nn.Linear(widths[i], widths[i + 1]) for i in range(len(widths) - 1)]
+        for layer in layers:
+            nn.init.xavier_uniform_(layer.weight)
+        network = nn.Sequential(*[part for layer in layers for part in (layer, nn.ReLU())][:-1])
+        optimizer = torch.optim.Adam(network.parameters(), fused=True)
+        for _ in range(max_iter):
+            total = 0.0
+            for rows in torch.randperm(len(X)).split(batch_size):
+                optimizer.zero_grad()
+                loss = nn.functional.cross_entropy(network(X[rows]), y[rows])
+                loss.backward()
+                optimizer.step()
+                total += loss.item() * len(rows)
+        return network, total / len(X)
+
+    def check(result):
+        predicted = classes[result[0](torch.from_numpy(data.X_test)).argmax(dim=1).numpy()]
+        return f"loss {result[1]:.4f}, score {np.mean(predicted == data.y_test):.4f}"
+
+    return Trial(run, check)
+
+
+def train(name, dtype, rows, sparse, parameters, folder, contestant):
+    data = load(folder, name, rows).astype(dtype)
+    data = data.sparse() if sparse else data
+    if contestant == "torch":
+        return train_in_torch(data, **parameters)
+    model = make_mlp(contestant, name, **parameters)
+    return Trial(
+        lambda: model.fit(data.X, data.y),
+        lambda model: f"loss {model.loss_:.4f}, score {model.score(data.X_test, data.y_test):.4f}",
+    )
+
+
+def predict(name, dtype, hidden, rows, folder, contestant):
+    data = load(folder, name, 2000).astype(dtype)
+    model = make_mlp(contestant, name, hidden_layer_sizes=hidden, max_iter=2).fit(data.X, data.y)
+    X, y = data.X_test[:rows], data.y_test[:rows]
+    return Trial(lambda: model.predict(X), lambda predicted: f"accuracy {np.mean(predicted == y):.4f}")
+
+
+def training(group, name, hidden, batch, epochs, dtype=np.float32, peers=(), rows=None, sparse=False, **more):
+    details = (
+        [f"first {rows}"] * bool(rows) + ["CSR"] * sparse + [f"{key} {value}" for key, value in more.items()]
+    )
+    title = ", ".join([name, str(hidden), f"batch {batch}", f"{epochs} epochs", *details])
+    parameters = {"hidden_layer_sizes": hidden, "batch_size": batch, "max_iter": epochs} | more
+    prepare = functools.partial(train, name, dtype, rows, sparse, parameters)
+    return Case(group, title, (*OURS, "scikit-learn", *peers), prepare)
+
+
+def predicting(name, hidden, dtype, rows):
+    group = "mlp predict, one row" if rows == 1 else "mlp predict"
+    prepare = functools.partial(predict, name, dtype, hidden, rows)
+    return Case(
+        group,
+        f"{name}, {hidden}, {dtype.__name__}",
+        (*OURS, "scikit-learn"),
+        prepare,
+        2000 if rows == 1 else 1,
+    )
+
+
+NETWORKS = [
+    ("letter", (100,), 200, 20),
+    ("letter", (32,), 1, 1),
+    ("usps", (100,), 200, 20),
+    ("fashion", (100,), 200, 3),
+    ("fashion", (512, 256), 200, 1),
+]
+
+CASES = [
+    *(training("mlp float32", *network, peers=["torch"]) for network in NETWORKS),
+    *(training("mlp float64", *network, np.float64) for network in NETWORKS),
+    training("mlp other", "letter", (100,), "auto", 200, np.float64, rows=150),
+    training("mlp other", "cadata", (64, 64), 32, 5, np.float64, activation="tanh"),
+    training("mlp other", "magic", (100,), 200, 10, np.float64, solver="sgd", early_stopping=True),
+    training("mlp other", "usps", (100,), "auto", 30, np.float64, solver="lbfgs"),
+    training("mlp other", "a9a", (100,), 200, 5, sparse=True),
+    training("mlp other", "news20_pcmac", (100,), 200, 5, sparse=True),
+    training("mlp other", "usps", (2048, 2048), 512, 1),
+    *(
+        predicting(name, hidden, dtype, rows)
+        for rows in (None, 1)
+        for name, hidden in [("letter", (100,)), ("fashion", (100,)), ("fashion", (512, 256))]
+        for dtype in (np.float32, np.float64)
+    ),
+]

@@ -1,0 +1,10 @@
+"""Neural networks: the multilayer perceptron, and the classical networks beside it."""
+
+from kernelrs._reexport import fall_back_to
+from kernelrs.neural_network._mlp import MLPClassifier, MLPRegressor
+
+__all__ = ["MLPClassifier", "MLPRegressor"]
+__getattr__ = fall_back_to("sklearn.neural_network", __name__)
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__

@@ -1,0 +1,39 @@
+"""scikit-learn's estimator checks, and its own tests of the multilayer perceptron."""
+
+import pytest
+import sklearn.neural_network
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn_suite import run_suite
+
+from kernelrs import neural_network as networks
+
+ESTIMATORS = [
+    networks.MLPClassifier(20, learning_rate_init=0.02, max_iter=40),
+    networks.MLPRegressor(hidden_layer_sizes=20, learning_rate_init=0.02, max_iter=40),
+]
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@parametrize_with_checks(ESTIMATORS)
+def test_estimator_checks(estimator, check):
+    check(estimator)
+
+
+def test_scikit_learns_own_tests():
+    run_suite(
+        ["sklearn.neural_network.tests.test_mlp"],
+        {"neural_network": ["MLPClassifier", "MLPRegressor"]},
+        {"test_gradient": "calls the private _loss_grad_lbfgs; test_mlp_answers.py checks our gradients"},
+    )
+
+
+@pytest.mark.parametrize("name", ["MLPClassifier", "MLPRegressor"])
+def test_parameters_and_defaults_are_scikit_learns(name):
+    assert (
+        getattr(sklearn.neural_network, name)().get_params().items()
+        <= getattr(networks, name)().get_params().items()
+    )
+
+
+def test_other_names_are_scikit_learns():
+    assert networks.BernoulliRBM is sklearn.neural_network.BernoulliRBM
