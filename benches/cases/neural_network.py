@@ -7,6 +7,7 @@ import warnings
 import numpy as np
 from datasets import REGRESSION, load
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import pairwise_distances_argmin_min
 from table import Case, Trial
 
 OURS = ("kernelrs", "kernelrs@avx2")
@@ -71,6 +72,45 @@ def predict(name, dtype, hidden, rows, folder, contestant):
     return Trial(lambda: model.predict(X), lambda predicted: f"accuracy {np.mean(predicted == y):.4f}")
 
 
+def perceptron(name, sparse, settings, folder, contestant):
+    warnings.simplefilter("ignore", ConvergenceWarning)
+    data = load(folder, name).sparse() if sparse else load(folder, name)
+    if contestant == "kernelrs":
+        from kernelrs.neural_network import Perceptron
+    else:
+        from sklearn.linear_model import Perceptron
+
+        settings = settings | {"n_jobs": -1}
+    return Trial(
+        lambda: Perceptron(**settings).fit(data.X, data.y),
+        lambda model: f"{model.n_iter_} epochs, accuracy {model.score(data.X_test, data.y_test):.4f}",
+    )
+
+
+def self_organize(name, rows, side, folder, contestant):
+    """One online pass, from the same rate and width."""
+    X = load(folder, name, rows).X
+
+    def run_ours():
+        return SelfOrganizingMap((side, side), max_iter=1, random_state=0).fit(X).cluster_centers_
+
+    def run_minisom():
+        decay = {"decay_function": "linear_decay_to_zero", "sigma_decay_function": "inverse_decay_to_one"}
+        som = MiniSom(side, side, X.shape[1], sigma=side / 2, learning_rate=0.5, random_seed=0, **decay)
+        som.random_weights_init(X)
+        som.train(X, len(X), random_order=True)
+        return som.get_weights().reshape(side * side, -1)
+
+    if contestant == "kernelrs":
+        from kernelrs.neural_network import SelfOrganizingMap
+    else:
+        from minisom import MiniSom
+    return Trial(
+        run_ours if contestant == "kernelrs" else run_minisom,
+        lambda units: f"quantisation error {pairwise_distances_argmin_min(X, units)[1].mean():.4f}",
+    )
+
+
 def training(group, name, hidden, batch, epochs, dtype=np.float32, peers=(), rows=None, sparse=False, **more):
     details = (
         [f"first {rows}"] * bool(rows) + ["CSR"] * sparse + [f"{key} {value}" for key, value in more.items()]
@@ -116,5 +156,35 @@ CASES = [
         for rows in (None, 1)
         for name, hidden in [("letter", (100,)), ("fashion", (100,)), ("fashion", (512, 256))]
         for dtype in (np.float32, np.float64)
+    ),
+    *(
+        Case(
+            "perceptron",
+            f"{name}{', CSR' * sparse}, {title}",
+            (*OURS, "scikit-learn"),
+            functools.partial(perceptron, name, sparse, settings),
+        )
+        for name, sparse in [
+            ("letter", False),
+            ("usps", False),
+            ("cod_rna", False),
+            ("a9a", True),
+            ("news20_pcmac", True),
+        ]
+        for title, settings in [("defaults", {}), ("10 epochs", {"max_iter": 10, "n_iter_no_change": 10})]
+    ),
+    *(
+        Case(
+            "map",
+            f"{name}, {rows} rows, {side} x {side}",
+            (*OURS, "minisom"),
+            functools.partial(self_organize, name, rows, side),
+        )
+        for name, rows, side in [
+            ("letter", 16000, 10),
+            ("cod_rna", 16000, 30),
+            ("usps", 7000, 10),
+            ("fashion", 2000, 20),
+        ]
     ),
 ]

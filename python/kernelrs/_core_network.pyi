@@ -4,7 +4,7 @@ from typing import Self, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelrs._core import _Floats, _Samples
+from kernelrs._core import _Floats, _Progress, _Samples
 
 _Doubles: TypeAlias = NDArray[np.float64]
 _Indices: TypeAlias = NDArray[np.int64]
@@ -43,3 +43,40 @@ class NetworkTrainer:
     def measure(
         self, examples: _Examples, rows: _Indices, gradient: _Doubles | None = None
     ) -> tuple[float, float]: ...
+
+def train_perceptron(
+    samples: _Samples,
+    labels: _Indices,
+    weights: _Doubles,
+    parameters: _Doubles,
+    *,
+    rate: float,
+    fit_intercept: bool,
+    step_units: bool,
+    batch: bool,
+    keep_best: bool,
+    max_epochs: int,
+    patience: int,
+    seed: int | None,
+    threads: int,
+    progress: _Progress | None,
+) -> tuple[int, bool]: ...
+def settle_hopfield(
+    couplings: _Doubles, order: _Indices, states: _Doubles, fields: _Doubles, threads: int
+) -> None: ...
+
+@final
+class UnitMap:
+    def __new__(cls, units: _Doubles) -> Self: ...
+    def save(self, units: _Doubles) -> None: ...
+    def learn(
+        self,
+        samples: _Samples,
+        order: _Indices,
+        columns: int,
+        sigma: Sequence[float],
+        rate: Sequence[float],
+        masses: _Doubles | None,
+    ) -> float: ...
+    def winners(self, samples: _Samples, threads: int) -> _Doubles: ...
+    def distances(self, samples: _Samples, threads: int) -> _Doubles: ...

@@ -10,11 +10,23 @@ from kernelrs import neural_network as networks
 ESTIMATORS = [
     networks.MLPClassifier(20, learning_rate_init=0.02, max_iter=40),
     networks.MLPRegressor(hidden_layer_sizes=20, learning_rate_init=0.02, max_iter=40),
+    networks.Perceptron(),
+    networks.Perceptron(algorithm="batch", activation="step"),
+    networks.Hopfield(),
+    networks.SelfOrganizingMap(3),
+    networks.SelfOrganizingMap(3, algorithm="batch", sigma=0),
 ]
 
 
+def exemptions(estimator):
+    if not (isinstance(estimator, networks.Perceptron) and estimator.algorithm == "online"):
+        return {}
+    reason = "one correction of twice the size is not two corrections, of which the second may not be needed"
+    return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+
+
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@parametrize_with_checks(ESTIMATORS)
+@parametrize_with_checks(ESTIMATORS, expected_failed_checks=exemptions, xfail_strict=True)
 def test_estimator_checks(estimator, check):
     check(estimator)
 

@@ -14,8 +14,8 @@ from sklearn.utils.multiclass import type_of_target
 
 from kernelrs import _parameters as rules
 from kernelrs._validation import Matrix, MatrixLike, as_matrix, encode_labels, finite_doubles
-from kernelrs.neural_network._labels import class_factors, classes_to_learn, positions
 from kernelrs.neural_network._mlp_base import MultilayerPerceptron, documented
+from kernelrs.neural_network._shared import class_factors, classes_to_learn, positions
 from kernelrs.neural_network._training import Examples
 
 

@@ -25,6 +25,7 @@ from kernelrs._validation import (
     validate_target,
     validate_weights,
 )
+from kernelrs.neural_network._shared import ARRAY_LIKE, PATIENCE
 from kernelrs.neural_network._training import Examples, Training
 
 FRACTION = rules.number(0, 1, "[)")
@@ -106,8 +107,7 @@ def documented(estimator: Class) -> Class:
 
 class MultilayerPerceptron(ProgressMixin, Estimator):
     _rules: ClassVar[dict[str, rules.Rule]] = {
-        "hidden_layer_sizes": rules.integer(1)
-        | rules.Rule("an array-like", lambda value: hasattr(value, "__len__") and not isinstance(value, str)),
+        "hidden_layer_sizes": rules.integer(1) | ARRAY_LIKE,
         "activation": rules.one_of("identity", "logistic", "tanh", "relu", "leaky_relu", "piecewise_linear"),
         "solver": rules.one_of("lbfgs", "sgd", "adam"),
         "alpha": rules.NON_NEGATIVE,
@@ -128,8 +128,7 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
         "beta_1": FRACTION,
         "beta_2": FRACTION,
         "epsilon": rules.POSITIVE,
-        "n_iter_no_change": rules.integer(1)
-        | rules.Rule("inf", lambda value: isinstance(value, float) and value == math.inf),
+        "n_iter_no_change": PATIENCE,
         "max_fun": rules.integer(1),
         "dropout": FRACTION,
         "target_loss": rules.NONE | rules.NON_NEGATIVE,

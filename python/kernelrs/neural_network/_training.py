@@ -130,7 +130,7 @@ class Training:
             terms = self.trainer.measure(self.examples, rows, gradient)
             return sum(terms), gradient
 
-        def after_iteration(_: Any, /) -> None:
+        def after_iteration(intermediate_result: Any) -> None:
             nonlocal stopped, complaint
             model.n_iter_ += 1
             if (stopped := self._record(*terms, report)) or (complaint := self._out_of_time()):

@@ -1,11 +1,16 @@
-"""Class labels for classifiers that can learn from one batch after another."""
+"""Parameter rules and class labels, as several of the networks need them."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kernelrs._parameters import Rule, integer
 from kernelrs._validation import Doubles, class_weights
+
+ARRAY_LIKE = Rule("an array-like", lambda value: hasattr(value, "__len__") and not isinstance(value, str))
+PATIENCE = integer(1) | Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
 
 
 def classes_to_learn(model: Any, classes: ArrayLike | None) -> NDArray[Any]:
