@@ -19,8 +19,12 @@ ESTIMATORS = [
 
 
 def exemptions(estimator):
-    if not (isinstance(estimator, networks.Perceptron) and estimator.algorithm == "online"):
+    if not isinstance(estimator, networks.Perceptron):
         return {}
+    if estimator.algorithm == "batch":
+        return {
+            "check_class_weight_classifiers": "it allows 20 idle epochs, which are only 20 batch corrections"
+        }
     reason = "one correction of twice the size is not two corrections, of which the second may not be needed"
     return {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
 

@@ -1,6 +1,6 @@
 """Neural networks: the multilayer perceptron, and the classical networks beside it."""
 
-from kernelrs._reexport import fall_back_to
+from kernelrs._reexport import fall_back_to, publish
 from kernelrs.neural_network._hopfield import Hopfield
 from kernelrs.neural_network._map import SelfOrganizingMap
 from kernelrs.neural_network._mlp import MLPClassifier, MLPRegressor
@@ -9,5 +9,4 @@ from kernelrs.neural_network._perceptron import Perceptron
 __all__ = ["Hopfield", "MLPClassifier", "MLPRegressor", "Perceptron", "SelfOrganizingMap"]
 __getattr__ = fall_back_to("sklearn.neural_network", __name__)
 
-for _name in __all__:
-    globals()[_name].__module__ = __name__
+publish(globals())
