@@ -1,0 +1,1 @@
+"""Dense algebra that several estimators share."""

@@ -1,0 +1,163 @@
+"""A fitted kernel of any kind, bound to the samples that form the columns of its matrices."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import scipy.sparse as sp
+from numpy.typing import NDArray
+
+from kernelrs import _core
+from kernelrs._validation import Doubles, Matrix, finite_doubles, to_core
+from kernelrs.kernels._base import Kernel
+from kernelrs.kernels._leaves import Linear
+from kernelrs.kernels._names import fitted_kernel, is_plain_callable, is_precomputed
+
+# Takes samples and a thread count.
+Product: TypeAlias = Callable[[Matrix, int], Doubles]
+
+# Values per band: enough to hide the cost of a call, and few enough to stay in the last cache.
+_BAND_VALUES = 1 << 22
+# With more outputs than this, BLAS multiplies a band faster than the core's fused loop does.
+_FUSED_OUTPUTS = 64
+
+
+def bands(n_rows: int, width: int, values: int = _BAND_VALUES) -> Iterator[slice]:
+    """Consecutive ranges of rows that hold about `values` values each."""
+    height = max(256, values // max(1, width))
+    return (slice(start, start + height) for start in range(0, n_rows, height))
+
+
+def dense_doubles(X: Matrix) -> Doubles:
+    return finite_doubles(_dense(X), "X")
+
+
+class BoundKernel(NamedTuple):
+    """Everything that it returns is a new, finite float64 array in C order.
+
+    A model saves the two fields, which are plain, and binds them again when it predicts.
+    """
+
+    # A fitted `Kernel`, a function of two blocks of samples, or "precomputed".
+    kernel: Any
+    # Samples, or for "precomputed" the numbers of the columns that stand for them.
+    basis: Matrix
+    # What the linear kernel subtracts from every sample.
+    origin: Doubles | None = None
+
+    @classmethod
+    def fit(
+        cls, estimator: Any, X: Matrix, y: NDArray[Any] | None, weights: Doubles | None, threads: int
+    ) -> "BoundKernel":
+        """The estimator's `kernel`, bound to all of X, which is not copied."""
+        if is_precomputed(estimator.kernel):
+            if X.shape[0] != X.shape[1]:
+                raise ValueError(f"Precomputed matrix must be a square matrix. Its shape is {X.shape}.")
+            return cls("precomputed", np.arange(X.shape[0]))
+        if is_plain_callable(estimator.kernel):
+            return cls(estimator.kernel, X)
+        return cls(fitted_kernel(estimator, X, y, weights, threads), X)
+
+    @property
+    def size(self) -> int:
+        return int(self.basis.shape[0])
+
+    def select(self, rows: NDArray[np.intp]) -> "BoundKernel":
+        """The same kernel on a copy of some of the basis."""
+        return self._replace(basis=self.basis[rows])
+
+    def centred(self) -> "BoundKernel":
+        """The linear kernel about the mean of a dense basis, for methods to which the origin is nothing."""
+        if not isinstance(self.kernel, Linear) or sp.issparse(self.basis):
+            return self
+        basis = dense_doubles(self.basis)
+        # The mean of differences is exact for a constant column.
+        origin: Doubles = basis[0] + (basis - basis[0]).mean(axis=0)
+        return BoundKernel(self.kernel, basis - origin, origin)
+
+    def block(self, X: Matrix, threads: int) -> Doubles:
+        """K(X, basis)."""
+        if is_precomputed(self.kernel):
+            columns: Doubles = np.take(dense_doubles(X), np.asarray(self.basis), axis=1)
+            return columns
+        return self._matrix(self._moved(X), self.basis, threads)
+
+    def gram(self, X: Matrix, threads: int) -> Doubles:
+        """K(basis, basis). X is the training input, which only "precomputed" reads."""
+        if is_precomputed(self.kernel):
+            gram = self.block(X if self.size == X.shape[0] else X[self.basis], threads)
+        else:
+            gram = self._matrix(self.basis, self.basis, threads)
+        if not isinstance(self.kernel, Kernel):
+            _check_symmetry(gram)
+        return gram
+
+    def diagonal(self, X: Matrix, threads: int) -> Doubles:
+        """k(x, x) for each row of X."""
+        if is_precomputed(self.kernel):
+            raise ValueError("A precomputed kernel does not give k(x, x) for new samples.")
+        if isinstance(self.kernel, Kernel):
+            return self.kernel._compiled().diagonal(to_core(self._moved(X)), threads=threads)
+        parts = (X[rows] for rows in bands(X.shape[0], 1, values=1))
+        return np.concatenate([self._matrix(part, part, threads).diagonal().copy() for part in parts])
+
+    def product(self, weights: Doubles, threads: int) -> Product:
+        """The thread-safe function X -> K(X, basis) @ weights, which never holds the whole matrix."""
+        n_outputs = weights.shape[1]
+        if isinstance(self.kernel, Linear) and not sp.issparse(self.basis):
+            primal = self.basis.T @ weights
+            return _in_bands(lambda X, _: _finite(self._moved(X)) @ primal, len(primal), n_outputs)
+        if isinstance(self.kernel, Kernel) and 0 < n_outputs <= _FUSED_OUTPUTS:
+            expansion = _core.Expansion(
+                self.kernel._compiled(), to_core(self.basis), np.require(weights, float, "A"), threads=threads
+            )
+            return lambda X, threads: _no_overflow(expansion.apply(to_core(X), threads=threads))
+        return _in_bands(lambda X, threads: self.block(X, threads) @ weights, self.size, n_outputs)
+
+    def _moved(self, X: Matrix) -> Matrix:
+        return X if self.origin is None else dense_doubles(X) - self.origin
+
+    def _matrix(self, X: Matrix, Y: Matrix, threads: int) -> Doubles:
+        if isinstance(self.kernel, Kernel):
+            columns = None if Y is X else to_core(Y)
+            values = self.kernel._compiled().matrix(to_core(X), columns, single=False, threads=threads)
+            return _no_overflow(values.astype(np.float64, copy=False))
+        # The caller may keep what it returns, so that is never written to.
+        given = self.kernel(*(_finite(part).astype(np.float64, copy=False) for part in (X, Y)))
+        given = np.array(_dense(given), dtype=np.float64, order="C")
+        if given.shape != (shape := (X.shape[0], Y.shape[0])):
+            raise ValueError(f"The kernel function must return a matrix of shape {shape}, not {given.shape}.")
+        return _no_overflow(given)
+
+
+def _in_bands(product: Product, width: int, n_outputs: int) -> Product:
+    def banded(X: Matrix, threads: int) -> Doubles:
+        values = np.empty((X.shape[0], n_outputs))
+        for rows in bands(X.shape[0], width):
+            values[rows] = product(X[rows], threads)
+        return values
+
+    return banded
+
+
+def _dense(X: Any) -> Any:
+    return X.toarray() if hasattr(X, "toarray") else X
+
+
+def _finite(X: Matrix) -> Matrix:
+    finite_doubles(X if isinstance(X, np.ndarray) else X.data, "X")
+    return X
+
+
+def _no_overflow(values: Doubles) -> Doubles:
+    if not np.isfinite(values).all():
+        raise ValueError("The kernel gives NaN or infinity. Scale the data, or change its parameters.")
+    return values
+
+
+def _check_symmetry(gram: Doubles) -> None:
+    # Any asymmetry shows in the products with a vector that has no pattern.
+    probe = np.random.default_rng(0).standard_normal(len(gram))
+    right, left = gram @ probe, probe @ gram
+    if abs(right - left).max() > 1e-4 * max(abs(right).max(), abs(gram.diagonal()).max()):
+        raise ValueError("A kernel matrix must be symmetric. (K + K.T) / 2 is the nearest one that is.")
