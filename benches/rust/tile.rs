@@ -11,7 +11,7 @@ use kernelrs::vectorized;
 fn time<W: Lane>(criterion: &mut Criterion, name: &str, step: impl Step<W>, value: W, per_lane: usize) {
     const ROWS: usize = 96;
     const DEPTH: usize = 128;
-    let values = vec![value; ROWS * DEPTH];
+    let values = [value; ROWS * DEPTH];
     let row = |i: usize| &values[i * DEPTH..][..DEPTH];
     let panels = Panels::from_rows(Job::SERIAL, PANEL, DEPTH, row).unwrap();
     let mut out = Buffer::<W>::small(ROWS * PANEL);
