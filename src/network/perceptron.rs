@@ -3,6 +3,8 @@
 //! The pass that trains an epoch also counts the errors of the weights that the epoch began with, so
 //! keeping the best costs no second reading of the samples.
 
+use std::hint::black_box;
+
 use super::algebra::add_multiples;
 use crate::matrix::{Row, Samples};
 use crate::runtime::{Flow, Job, Progress, Result};
@@ -12,6 +14,9 @@ use crate::{ensure, vectorized};
 
 /// Values read between two looks at Ctrl-C.
 const WATCH: usize = 1 << 20;
+
+/// Samples fetched from memory together.
+const AHEAD: usize = 32;
 
 pub struct Perceptron<'a> {
     pub samples: Samples<'a>,
@@ -27,7 +32,8 @@ pub struct Perceptron<'a> {
     pub batch: bool,
     pub keep_best: bool,
     pub max_epochs: usize,
-    /// A unit stops after this many epochs in a row that bring no fewer errors.
+    /// A unit stops after `patience` epochs in a row that lower its least errors by no more than this.
+    pub tolerance: f64,
     pub patience: usize,
     /// Shuffles the samples for each epoch.
     pub seed: Option<u64>,
@@ -83,7 +89,7 @@ impl Perceptron<'_> {
         let settled = units.is_empty() || epochs < self.max_epochs;
         if self.keep_best {
             // The last weights have not been judged yet.
-            self.epoch(job, &mut units, &order, 0.0)?;
+            self.epoch(job, &mut units, &Vec::from_iter(0..n_rows), 0.0)?;
         }
         Ok((epochs, settled))
     }
@@ -97,13 +103,16 @@ impl Perceptron<'_> {
             let (mut errors, mut scratch) = (vec![0.0; units.len()], vec![0.0; self.samples.n_features()]);
             for rows in order.chunks(per_check) {
                 job.check()?;
-                vectorized!(|simd| for &row in rows {
-                    let values = match self.samples.row(row) {
-                        dense @ Row::Dense32(_) => Row::Dense64(dense.to_dense(&mut scratch)),
-                        values => values,
-                    };
-                    for (unit, errors) in units.iter_mut().zip(&mut errors) {
-                        *errors += self.present(simd, unit, row, values, rate);
+                vectorized!(|simd| for rows in rows.chunks(AHEAD) {
+                    self.touch(rows);
+                    for &row in rows {
+                        let values = match self.samples.row(row) {
+                            dense @ Row::Dense32(_) => Row::Dense64(dense.to_dense(&mut scratch)),
+                            values => values,
+                        };
+                        for (unit, errors) in units.iter_mut().zip(&mut errors) {
+                            *errors += self.present(simd, unit, row, values, rate);
+                        }
                     }
                 });
             }
@@ -111,6 +120,7 @@ impl Perceptron<'_> {
                 // Step units that never fire can make few errors, but zero weights say nothing of any class.
                 let is_blank = errors > 0.0 && unit.at_start.iter().all(|&weight| weight == 0.0);
                 let improved = errors < unit.least_errors && !is_blank;
+                let gained = improved && errors < unit.least_errors - self.tolerance;
                 if improved {
                     unit.least_errors = errors;
                 }
@@ -121,12 +131,36 @@ impl Perceptron<'_> {
                     unit.current.iter().all(|weight| weight.is_finite()),
                     "The weights overflowed. Lower eta0, or scale the features."
                 );
-                unit.idle_epochs = if improved { 0 } else { unit.idle_epochs + 1 };
+                unit.idle_epochs = if gained { 0 } else { unit.idle_epochs + 1 };
                 unit.errors = errors;
                 unit.at_start.copy_from_slice(&unit.current);
             }
             Ok(())
         })
+    }
+
+    /// Reads the ends of the samples, so that their cache misses overlap. In training, each would wait for a
+    /// branch that cannot be predicted.
+    #[inline(always)]
+    fn touch(&self, rows: &[usize]) {
+        fn ends<T: Copy>(values: &[T]) {
+            black_box([values.first().copied(), values.last().copied()]);
+        }
+        for &row in rows {
+            black_box((self.labels[row], self.weights[row]));
+            match self.samples.row(row) {
+                Row::Dense32(values) => ends(values),
+                Row::Dense64(values) => ends(values),
+                Row::Sparse32(features, values) => {
+                    ends(features);
+                    ends(values);
+                }
+                Row::Sparse64(features, values) => {
+                    ends(features);
+                    ends(values);
+                }
+            }
+        }
     }
 
     /// Corrects the unit if it gets the sample wrong. Returns the sample's weight if `at_start` does.

@@ -10,7 +10,8 @@ use std::time::Instant;
 use super::batch::{Batch, Turned, is_sparse};
 use super::layers::{Architecture, Place, Weights};
 use super::optimizer::{Rule, State};
-use super::{Activation, Loss, Targets};
+use super::pace::Pace;
+use super::{Activation, Loss, Targets, share};
 use crate::ensure;
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
@@ -70,6 +71,7 @@ pub struct Trainer<T> {
     planes: [Buffer<T>; 4],
     batch: Option<(Batch<T>, usize)>,
     turned: Vec<Turned<T>>,
+    pace: Pace,
     /// The dropout rate, and the seed of the next sample.
     pub dropout: Option<(f64, u64)>,
     /// Updates made so far.
@@ -102,6 +104,7 @@ impl<T: Real> Trainer<T> {
             planes,
             batch: None,
             turned: Vec::new(),
+            pace: Pace::default(),
             dropout: None,
             steps: 0,
         })
@@ -151,7 +154,8 @@ impl<T: Real> Trainer<T> {
         deadline: Option<Instant>,
     ) -> Result<Measured> {
         self.prepare(examples, order, batch_size)?;
-        let (mut total, mut unwatched) = (Measured::default(), 0);
+        let most = job.threads().min(self.useful_threads(batch_size));
+        let (mut total, mut watched) = (Measured::default(), (0, Instant::now()));
         for rows in order.chunks(batch_size.max(1)) {
             let count = examples.count(rows);
             if count > 0.0 {
@@ -163,11 +167,12 @@ impl<T: Real> Trainer<T> {
                 total.penalty += 0.5 * self.alpha * squares / count * rows.len() as f64;
             }
             total.rows += rows.len();
-            unwatched += rows.len() * self.planes[0].len();
-            if unwatched > WATCH {
-                unwatched = 0;
+            if (total.rows - watched.0) * self.planes[0].len() > WATCH {
+                let now = Instant::now();
+                self.pace.record(most, total.rows - watched.0, now - watched.1);
+                watched = (total.rows, now);
                 job.check()?;
-                if deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                if deadline.is_some_and(|deadline| now > deadline) {
                     break;
                 }
             }
@@ -242,7 +247,7 @@ impl<T: Real> Trainer<T> {
     fn pass(&mut self, job: Job, examples: &Examples, rows: &[i64], then: Then) -> Result<f64> {
         let (mut error, slabs) = (0.0, rows.len().div_ceil(SLAB));
         for (slab, rows) in rows.chunks(rows.len().div_ceil(slabs.max(1)).max(1)).enumerate() {
-            let threads = job.threads().min(self.useful_threads(rows.len()));
+            let threads = self.pace.threads(job.threads().min(self.useful_threads(rows.len())));
             error += self.propagate(job, threads, examples, rows, !matches!(then, Then::Nothing))?;
             match then {
                 Then::Nothing => {}
@@ -272,7 +277,7 @@ impl<T: Real> Trainer<T> {
         let Some((batch, _)) = &mut self.batch else { return Ok(0.0) };
         let (size, parameters) = (rows.len().div_ceil(threads).next_multiple_of(ROWS), &*self.planes[0]);
         let tasks = batch.parts(rows.len(), size).zip(rows.chunks(size)).zip(&mut self.turned).enumerate();
-        share(job, threads, tasks, |(index, ((mut part, rows), turned))| {
+        share(job.shared_if(threads > 1), tasks, |(index, ((mut part, rows), turned))| {
             let dropout = self.dropout.map(|(rate, seed)| (rate, seed.wrapping_add((index * size) as u64)));
             part.gather(examples.samples, rows.iter().map(|&row| row as usize));
             part.forward(
@@ -284,6 +289,7 @@ impl<T: Real> Trainer<T> {
             if back {
                 part.backward(&self.places, parameters, turned);
             }
+            Ok(())
         })?;
         self.dropout = self.dropout.map(|(rate, seed)| (rate, seed.wrapping_add(rows.len() as u64)));
         Ok(batch.loss(rows.len()))
@@ -301,7 +307,7 @@ impl<T: Real> Trainer<T> {
             let len = run.last()?.values.end - run[0].values.start;
             Some((run, rest.each_mut().map(|plane| plane.split_off_mut(..len).unwrap_or_default())))
         });
-        share(job, threads, tasks, |(run, mut planes)| {
+        share(job.shared_if(threads > 1), tasks, |(run, mut planes)| {
             // Finding a range among a sample's non-zeros takes a search, so sparse inputs go in one piece.
             let scattered = run.partition_point(|block| block.layer == 0 && batch.is_sparse());
             if scattered > 0 {
@@ -322,6 +328,7 @@ impl<T: Real> Trainer<T> {
                         rule.update(State { weights, gradient, mean, square }, scale, self.alpha, penalised);
                 }
             }
+            Ok(())
         })
     }
 }
@@ -330,21 +337,4 @@ impl Examples<'_> {
     fn count(&self, rows: &[i64]) -> f64 {
         self.counts.map_or(rows.len() as f64, |counts| rows.iter().map(|&row| counts[row as usize]).sum())
     }
-}
-
-/// A step on one sample takes less time than the job's queue, so one thread does without it.
-fn share<I>(
-    job: Job,
-    threads: usize,
-    tasks: impl Iterator<Item = I> + Send,
-    task: impl Fn(I) + Sync,
-) -> Result<()> {
-    if threads == 1 {
-        tasks.for_each(task);
-        return Ok(());
-    }
-    job.for_each(tasks, |item| {
-        task(item);
-        Ok(())
-    })
 }

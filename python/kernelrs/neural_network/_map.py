@@ -60,7 +60,7 @@ class SelfOrganizingMap(
     verbose : bool, default=False
         Whether to show a progress bar.
     n_jobs : int, default=None
-        Threads that find winners, outside the online rule. Their number does not change the result.
+        Threads: all cores by default. Their number does not change the result.
 
     Attributes
     ----------
@@ -126,7 +126,6 @@ class SelfOrganizingMap(
         with self._fitting(), self._reporting("mean squared distance", X, None, None) as report:
             samples, threads = validate_samples(self, X, reset=True), thread_count(self.n_jobs)
             in_core, random = to_core(samples), check_random_state(self.random_state)
-            _core.check_finite(in_core, "X", threads)
             shape = tuple(self.grid) if isinstance(self.grid, tuple | list) else (1, self.grid)
             units = self._first_units(samples, math.prod(shape), random)
             network, order = _core.UnitMap(units), np.arange(samples.shape[0], dtype=np.int64)
@@ -149,7 +148,7 @@ class SelfOrganizingMap(
                 else:
                     if self.shuffle:
                         random.shuffle(order)
-                    error = network.learn(in_core, order, shape[1], sigmas, rates, masses)
+                    error = network.learn(in_core, order, shape[1], sigmas, rates, masses, threads)
                 self.n_iter_ = epoch + 1
                 if report and report("epoch", span[1], error / len(order)):
                     break

@@ -47,9 +47,11 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         Otherwise it ends with the last, which are arbitrary when the classes are not separable.
     max_iter : int, default=1000
         The most epochs.
-    n_iter_no_change : int or inf, default=10
-        A unit stops after this many epochs in a row without a new least error. With inf it goes on until
-        it separates its class, or until `max_iter`.
+    tol : float, default=1e-3
+        An epoch is idle unless it lowers a unit's least error rate by more than this.
+    n_iter_no_change : int, inf or "auto", default="auto"
+        A unit stops after this many idle epochs in a row: by default 5 online, and 100 in batch, where an
+        epoch is one correction. With inf it goes on until it separates its class, or until `max_iter`.
     shuffle : bool, default=True
         Whether each epoch takes the samples in a new order.
     class_weight : dict or "balanced", default=None
@@ -80,7 +82,8 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         "fit_intercept": rules.BOOLEAN,
         "keep_best": rules.BOOLEAN,
         "max_iter": rules.integer(1),
-        "n_iter_no_change": PATIENCE,
+        "tol": rules.NON_NEGATIVE,
+"n_iter_no_change": PATIENCE | rules.one_of("auto"),
         "shuffle": rules.BOOLEAN,
         "class_weight": rules.CLASS_WEIGHT,
         "warm_start": rules.BOOLEAN,
@@ -102,7 +105,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         fit_intercept: bool = True,
         keep_best: bool = True,
         max_iter: int = 1000,
-        n_iter_no_change: float = 10,
+        tol: float = 1e-3, n_iter_no_change: float | str = "auto",
         shuffle: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         warm_start: bool = False,
@@ -116,6 +119,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         self.fit_intercept = fit_intercept
         self.keep_best = keep_best
         self.max_iter = max_iter
+        self.tol = tol
         self.n_iter_no_change = n_iter_no_change
         self.shuffle = shuffle
         self.class_weight = class_weight
@@ -129,8 +133,8 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         """Train on dense or sparse samples `X` with labels `y`. Negative weights count as zero."""
         with self._fitting():
             if not self._train(X, y, sample_weight, incremental=False):
-                message = f"The errors were still falling after max_iter={self.max_iter} epochs. Raise it."
-                warnings.warn(message, ConvergenceWarning, stacklevel=2)
+                message = f"Some unit was still making corrections after max_iter={self.max_iter} epochs."
+                warnings.warn(message, ConvergenceWarning, stacklevel=3)
         return self
 
     @with_callbacks
@@ -178,6 +182,9 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         parameters = np.zeros((1 if is_binary else len(self.classes_), samples.shape[1] + 1))
         if not is_new:
             parameters[:, :-1], parameters[:, -1] = self.coef_, self.intercept_
+        patience = self.n_iter_no_change
+        if isinstance(patience, str):
+            patience = 5 if self.algorithm == "online" else 100
         shuffles = self.shuffle and self.algorithm == "online"
         with self._reporting("errors", X, y, sample_weight) as report:
             self.n_iter_, settled = _core.train_perceptron(
@@ -191,9 +198,10 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
                 batch=self.algorithm == "batch",
                 keep_best=self.keep_best and not incremental,
                 max_epochs=1 if incremental else min(self.max_iter, sys.maxsize),
-                patience=int(min(self.n_iter_no_change, sys.maxsize)),
+                tolerance=self.tol * weights.sum(),
+patience=int(min(patience, sys.maxsize)),
                 seed=int(check_random_state(self.random_state).randint(2**31)) if shuffles else None,
-                threads=thread_count(self.n_jobs),
+                threads=1 if is_binary else thread_count(self.n_jobs),
                 progress=report,
             )
             self.coef_, self.intercept_ = (

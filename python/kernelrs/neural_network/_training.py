@@ -115,7 +115,7 @@ class Training:
         if diverged or not math.isfinite(model.loss_) or (not incremental and self._has_worsened(rows)):
             complaint = f"Training diverged: the loss ended at {model.loss_:.3g}. {self._advice()}"
         if complaint:
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=5)
 
     def minimize(self, rows: NDArray[np.int64], report: Report | None) -> None:
         """Runs SciPy's L-BFGS."""
@@ -159,7 +159,7 @@ class Training:
                 f"Raise max_iter or max_fun. {self._advice()}"
             )
         if complaint:
-            warnings.warn(complaint, ConvergenceWarning, stacklevel=2)
+            warnings.warn(complaint, ConvergenceWarning, stacklevel=5)
 
     def _optimizer(self, incremental: bool) -> SimpleNamespace:
         """Gives the model a new optimiser state, which after `partial_fit` is a copy of the last."""
@@ -178,7 +178,7 @@ class Training:
             return n_rows if self.model.batch_size == "full" else min(AUTO_BATCH_SIZE, n_rows)
         if self.model.batch_size > n_rows:
             warnings.warn(
-                f"`batch_size` is larger than the sample size, and is clipped to {n_rows}.", stacklevel=2
+                f"`batch_size` is larger than the sample size, and is clipped to {n_rows}.", stacklevel=6
             )
         return min(self.model.batch_size, n_rows)
 

@@ -5,13 +5,14 @@ use numpy::{
 };
 use pyo3::prelude::*;
 
-use crate::network::{self, Map, Perceptron, Schedule};
+use crate::matrix::Samples;
+use crate::network::{self, Distances, Map, Perceptron, Schedule};
 use crate::python::arrays::{SamplesArgument, empty_matrix};
 use crate::python::jobs;
 
 /// Trains one unit per row of `parameters`, in place. Returns the epochs run and whether all units stopped.
 #[pyfunction]
-#[pyo3(signature = (samples, labels, weights, parameters, *, rate, fit_intercept, step_units, batch, keep_best, max_epochs, patience, seed, threads, progress))]
+#[pyo3(signature = (samples, labels, weights, parameters, *, rate, fit_intercept, step_units, batch, keep_best, max_epochs, tolerance, patience, seed, threads, progress))]
 #[allow(clippy::too_many_arguments, reason = "Python passes them by name")]
 pub fn train_perceptron(
     py: Python,
@@ -25,6 +26,7 @@ pub fn train_perceptron(
     batch: bool,
     keep_best: bool,
     max_epochs: usize,
+    tolerance: f64,
     patience: usize,
     seed: Option<u64>,
     threads: usize,
@@ -42,6 +44,7 @@ pub fn train_perceptron(
         batch,
         keep_best,
         max_epochs,
+        tolerance,
         patience,
         seed,
     };
@@ -86,6 +89,7 @@ impl UnitMap {
     }
 
     /// One pass of the online rule. Returns the summed squared distances of the samples from their winners.
+    #[allow(clippy::too_many_arguments, reason = "they are the schedule's fields")]
     fn learn(
         &mut self,
         samples: SamplesArgument,
@@ -94,10 +98,11 @@ impl UnitMap {
         sigma: [f64; 2],
         rate: [f64; 2],
         mut masses: Option<PyReadwriteArray1<f64>>,
+        threads: usize,
     ) -> PyResult<f64> {
         let masses = masses.as_mut().map(|masses| masses.as_slice_mut()).transpose()?;
         let (py, samples, order) = (order.py(), samples.view()?, order.as_slice()?);
-        jobs::run(py, 1, 0, None, |job| {
+        jobs::run(py, threads, self.work(samples), None, |job| {
             self.0.learn(job, samples, order, Schedule { columns, sigma, rate, masses })
         })
     }
@@ -109,8 +114,9 @@ impl UnitMap {
         samples: SamplesArgument,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        self.compare(py, samples, 2, threads, |squares, winner, out| {
-            out.copy_from_slice(&[winner as f64, squares[winner].max(0.0)])
+        self.compare(py, samples, 2, threads, |distances, sample, out| {
+            let winner = distances.winner(sample);
+            out.copy_from_slice(&[winner as f64, distances.squared(sample, winner)]);
         })
     }
 
@@ -121,27 +127,32 @@ impl UnitMap {
         samples: SamplesArgument,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        self.compare(py, samples, self.0.n_units(), threads, |squares, _, out| {
-            out.iter_mut().zip(squares).for_each(|(out, square)| *out = square.max(0.0).sqrt());
+        self.compare(py, samples, self.0.n_units(), threads, |distances, sample, out| {
+            out.iter_mut().enumerate().for_each(|(unit, out)| *out = distances.squared(sample, unit));
+            out.iter_mut().for_each(|out| *out = out.sqrt());
         })
     }
 }
 
 impl UnitMap {
+    fn work(&self, samples: Samples) -> usize {
+        (samples.n_rows() * (samples.n_features() + 8)).saturating_mul(self.0.n_units())
+    }
+
     fn compare<'py>(
         &self,
         py: Python<'py>,
         samples: SamplesArgument,
         width: usize,
         threads: usize,
-        write: impl Fn(&[f64], usize, &mut [f64]) + Sync + Send,
+        write: impl Fn(&Distances, usize, &mut [f64]) + Sync + Send,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let samples = samples.view()?;
         let out = empty_matrix(py, samples.n_rows(), width)?;
-        let work = (samples.n_rows() * (samples.n_features() + 8)).saturating_mul(self.0.n_units());
+
         let mut borrowed = out.readwrite();
         let values = borrowed.as_slice_mut()?;
-        jobs::run(py, threads, work, None, |job| self.0.compare(job, samples, values, write))?;
+        jobs::run(py, threads, self.work(samples), None, |job| self.0.compare(job, samples, values, write))?;
         Ok(out)
     }
 }
