@@ -7,7 +7,11 @@ import warnings
 import numpy as np
 from datasets import REGRESSION, load
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import pairwise_distances_argmin_min
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 from table import Case, Trial
 
 OURS = ("kernelrs", "kernelrs@avx2")
@@ -88,7 +92,7 @@ def perceptron(name, sparse, settings, folder, contestant):
 
 
 def self_organize(name, rows, side, folder, contestant):
-    """One online pass, from the same rate and width."""
+    """One online pass, from the same rate and width. Our time includes labelling the samples afterwards."""
     X = load(folder, name, rows).X
 
     def run_ours():
@@ -108,6 +112,23 @@ def self_organize(name, rows, side, folder, contestant):
     return Trial(
         run_ours if contestant == "kernelrs" else run_minisom,
         lambda units: f"quantisation error {pairwise_distances_argmin_min(X, units)[1].mean():.4f}",
+    )
+
+
+def rbf_network(name, n_centers, folder, contestant):
+    """Given centres, so that both sides solve the same problem."""
+    data = load(folder, name)
+    centers, gamma = data.X[:n_centers], 1 / (data.X.shape[1] * data.X.var())
+    if contestant == "kernelrs":
+        from kernelrs.neural_network import RBFNetworkClassifier
+
+        model = RBFNetworkClassifier(centers=centers, gamma=gamma, alpha=1e-3)
+    else:
+        hidden = FunctionTransformer(rbf_kernel, kw_args={"Y": centers, "gamma": gamma})
+        model = make_pipeline(hidden, RidgeClassifier(alpha=1e-3, copy_X=False))
+    return Trial(
+        lambda: model.fit(data.X, data.y),
+        lambda model: f"accuracy {model.score(data.X_test, data.y_test):.4f}",
     )
 
 
@@ -186,5 +207,14 @@ CASES = [
             ("usps", 7000, 10),
             ("fashion", 2000, 20),
         ]
+    ),
+    *(
+        Case(
+            "rbf network",
+            f"{name}, {size} centres",
+            (*OURS, "scikit-learn"),
+            functools.partial(rbf_network, name, size),
+        )
+        for name, size in [("letter", 1000), ("cod_rna", 100), ("usps", 500)]
     ),
 ]

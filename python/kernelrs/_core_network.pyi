@@ -56,7 +56,8 @@ def train_perceptron(
     batch: bool,
     keep_best: bool,
     max_epochs: int,
-    tolerance: float, patience: int,
+    tolerance: float,
+    patience: int,
     seed: int | None,
     threads: int,
     progress: _Progress | None,
@@ -76,7 +77,8 @@ class UnitMap:
         columns: int,
         sigma: Sequence[float],
         rate: Sequence[float],
-        masses: _Doubles | None, threads: int,
+        masses: _Doubles | None,
+        threads: int,
     ) -> float: ...
     def winners(self, samples: _Samples, threads: int) -> _Doubles: ...
     def distances(self, samples: _Samples, threads: int) -> _Doubles: ...

@@ -48,7 +48,12 @@ def test_perceptron_follows_its_rule_and_keeps_the_best(activation, algorithm, f
     history, errors = correct_errors(X, fires, weights, activation, algorithm, 9)
     for keep_best, expected in [(False, history[-1]), (True, history[1 + np.argmin(errors[1:])])]:
         model = Perceptron(
-            activation=activation, algorithm=algorithm, keep_best=keep_best, max_iter=9, n_iter_no_change=np.inf, shuffle=False
+            activation=activation,
+            algorithm=algorithm,
+            keep_best=keep_best,
+            max_iter=9,
+            n_iter_no_change=np.inf,
+            shuffle=False,
         )
         model.fit(form(X), fires, weights)
         assert_array_equal(np.r_[model.coef_[0], model.intercept_], expected)

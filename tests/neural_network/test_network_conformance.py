@@ -2,7 +2,7 @@
 
 import pytest
 import sklearn.neural_network
-from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, parametrize_with_checks
 from sklearn_suite import run_suite
 
 from kernelrs import neural_network as networks
@@ -12,6 +12,8 @@ ESTIMATORS = [
     networks.MLPRegressor(hidden_layer_sizes=20, learning_rate_init=0.02, max_iter=40),
     networks.Perceptron(),
     networks.Perceptron(algorithm="batch", activation="step"),
+    networks.RBFNetworkClassifier(),
+    networks.RBFNetworkRegressor(),
     networks.Hopfield(),
     networks.SelfOrganizingMap(3),
     networks.SelfOrganizingMap(3, algorithm="batch", sigma=0),
@@ -49,6 +51,12 @@ def test_parameters_and_defaults_are_scikit_learns(name):
         getattr(sklearn.neural_network, name)().get_params().items()
         <= getattr(networks, name)().get_params().items()
     )
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("estimator", ESTIMATORS, ids=repr)
+def test_data_frames_keep_their_column_names(estimator):
+    check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
 
 
 def test_other_names_are_scikit_learns():

@@ -13,13 +13,13 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 
 from kernelrs import _parameters as rules
-from kernelrs._validation import Matrix, MatrixLike, as_matrix, encode_labels, finite_doubles
-from kernelrs.neural_network._mlp_base import MultilayerPerceptron, documented
-from kernelrs.neural_network._shared import class_factors, classes_to_learn, positions
+from kernelrs._validation import Matrix, MatrixLike, as_matrix, encode_labels
+from kernelrs.neural_network._mlp_base import DOCUMENTED, MultilayerPerceptron
+from kernelrs.neural_network._shared import class_factors, classes_to_learn, positions, real_targets
 from kernelrs.neural_network._training import Examples
 
 
-@documented
+@DOCUMENTED
 class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     """A multilayer perceptron that classifies, trained by back-propagation.
 
@@ -185,7 +185,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
         return tags
 
 
-@documented
+@DOCUMENTED
 class MLPRegressor(MultiOutputMixin, RegressorMixin, MultilayerPerceptron):
     """A multilayer perceptron that predicts one or more numbers, trained by back-propagation.
 
@@ -255,10 +255,10 @@ class MLPRegressor(MultiOutputMixin, RegressorMixin, MultilayerPerceptron):
         return 1 if target.ndim == 1 else int(target.shape[1])
 
     def _encode(self, target: Matrix) -> Matrix:
-        values = finite_doubles(target if isinstance(target, np.ndarray) else target.toarray(), "y")
+        values = real_targets(target)
         if self.loss == "poisson" and values.min() < 0:
             raise ValueError("loss='poisson' needs targets that are not negative.")
-        return values.reshape(len(values), -1)
+        return values
 
     def _output_activation(self) -> str:
         return "exp" if self.loss == "poisson" else "identity"

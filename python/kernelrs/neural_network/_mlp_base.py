@@ -4,13 +4,13 @@ import itertools
 import math
 from numbers import Integral
 from types import SimpleNamespace
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
@@ -22,10 +22,9 @@ from kernelrs._validation import (
     MatrixLike,
     to_core,
     validate_samples,
-    validate_target,
     validate_weights,
 )
-from kernelrs.neural_network._shared import ARRAY_LIKE, PATIENCE
+from kernelrs.neural_network._shared import ARRAY_LIKE, PATIENCE, documented, validate_targets
 from kernelrs.neural_network._training import Examples, Training
 
 FRACTION = rules.number(0, 1, "[)")
@@ -95,14 +94,7 @@ ATTRIBUTES = """coefs_, intercepts_ : list of ndarray
     feature_names_in_ : ndarray of str, if the samples had named columns
     out_activation_ : str"""
 
-Class = TypeVar("Class", bound=type)
-
-
-def documented(estimator: Class) -> Class:
-    """Fills the shared parts into a class's docstring."""
-    text = estimator.__doc__ or ""
-    estimator.__doc__ = text.replace("{parameters}", PARAMETERS).replace("{attributes}", ATTRIBUTES)
-    return estimator
+DOCUMENTED = documented(parameters=PARAMETERS, attributes=ATTRIBUTES)
 
 
 class MultilayerPerceptron(ProgressMixin, Estimator):
@@ -199,7 +191,7 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
             raise ValueError("dropout needs a stochastic solver, 'sgd' or 'adam', and not 'lbfgs'.")
         is_new = not (hasattr(self, "coefs_") and (self.warm_start or incremental))
         samples = self._samples(X, "X", reset=is_new)
-        target = self._target(y, samples)
+        target = validate_targets(self, y, samples)
         n_outputs = self._learn_outputs(target, is_new=is_new, incremental=incremental)
         examples = self._examples(samples, target, sample_weight)
         random = check_random_state(self.random_state)
@@ -231,14 +223,6 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
         _core.check_finite(to_core(samples), name, thread_count(self.n_jobs))
         return samples
 
-    def _target(self, y: MatrixLike, samples: Matrix) -> Matrix:
-        """A vector, or a matrix of several columns."""
-        shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
-        if len(shape) != 2 or shape[1] == 1:
-            return validate_target(self, y, samples.shape[0])
-        check_consistent_length(samples, y)
-        return check_array(y, accept_sparse="csr", dtype=None, input_name="y")
-
     def _hidden_widths(self) -> list[int]:
         sizes = self.hidden_layer_sizes
         widths = [sizes] if isinstance(sizes, Integral) else list(sizes)
@@ -261,7 +245,7 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
         self, X: MatrixLike, y: MatrixLike, sample_weight: Any, target_shape: tuple[int, ...]
     ) -> Examples:
         samples = self._samples(X, "X_val", reset=False)
-        target = self._target(y, samples)
+        target = validate_targets(self, y, samples)
         if target.shape[1:] != target_shape:
             raise ValueError(f"y_val has shape {target.shape}, which does not match the columns of y.")
         return self._examples(samples, target, sample_weight)

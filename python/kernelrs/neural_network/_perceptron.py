@@ -25,7 +25,13 @@ from kernelrs._validation import (
     validate_target,
     validate_weights,
 )
-from kernelrs.neural_network._shared import PATIENCE, class_factors, classes_to_learn, positions
+from kernelrs.neural_network._shared import (
+    PATIENCE,
+    class_factors,
+    classes_to_learn,
+    largest_output,
+    positions,
+)
 
 
 class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
@@ -83,7 +89,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         "keep_best": rules.BOOLEAN,
         "max_iter": rules.integer(1),
         "tol": rules.NON_NEGATIVE,
-"n_iter_no_change": PATIENCE | rules.one_of("auto"),
+        "n_iter_no_change": PATIENCE | rules.one_of("auto"),
         "shuffle": rules.BOOLEAN,
         "class_weight": rules.CLASS_WEIGHT,
         "warm_start": rules.BOOLEAN,
@@ -105,7 +111,8 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
         fit_intercept: bool = True,
         keep_best: bool = True,
         max_iter: int = 1000,
-        tol: float = 1e-3, n_iter_no_change: float | str = "auto",
+        tol: float = 1e-3,
+        n_iter_no_change: float | str = "auto",
         shuffle: bool = True,
         class_weight: dict[Any, float] | str | None = None,
         warm_start: bool = False,
@@ -162,8 +169,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class whose unit has the largest sum."""
-        sums = self.decision_function(X)
-        return self.classes_[(sums > 0).astype(np.intp) if sums.ndim == 1 else np.argmax(sums, axis=1)]
+        return largest_output(self.decision_function(X), self.classes_)
 
     def _train(self, X: MatrixLike, y: ArrayLike, sample_weight: Any, *, incremental: bool) -> bool:
         is_new = not (hasattr(self, "coef_") and (self.warm_start or incremental))
@@ -199,7 +205,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
                 keep_best=self.keep_best and not incremental,
                 max_epochs=1 if incremental else min(self.max_iter, sys.maxsize),
                 tolerance=self.tol * weights.sum(),
-patience=int(min(patience, sys.maxsize)),
+                patience=int(min(patience, sys.maxsize)),
                 seed=int(check_random_state(self.random_state).randint(2**31)) if shuffles else None,
                 threads=1 if is_binary else thread_count(self.n_jobs),
                 progress=report,

@@ -1,16 +1,52 @@
-"""Parameter rules and class labels, as several of the networks need them."""
+"""Parameter rules, targets and class labels, as several of the networks need them."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_array, check_consistent_length
 
 from kernelrs._parameters import Rule, integer
-from kernelrs._validation import Doubles, class_weights
+from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, finite_doubles, validate_target
 
 ARRAY_LIKE = Rule("an array-like", lambda value: hasattr(value, "__len__") and not isinstance(value, str))
 PATIENCE = integer(1) | Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
+
+
+Class = TypeVar("Class", bound=type)
+
+
+def documented(**parts: str) -> Callable[[Class], Class]:
+    """Fills text that several classes share into the braces of a class's docstring."""
+
+    def fill(estimator: Class) -> Class:
+        for name, text in parts.items():
+            estimator.__doc__ = (estimator.__doc__ or "").replace(f"{{{name}}}", text)
+        return estimator
+
+    return fill
+
+
+def validate_targets(model: Any, y: MatrixLike, samples: Matrix) -> Matrix:
+    """A vector, or a dense or sparse matrix of several columns."""
+    shape = y.shape if hasattr(y, "shape") else np.asarray(y).shape
+    if len(shape) != 2 or shape[1] == 1:
+        return validate_target(model, y, samples.shape[0])
+    check_consistent_length(samples, y)
+    return check_array(y, accept_sparse="csr", dtype=None, input_name="y")
+
+
+def real_targets(targets: Matrix) -> Doubles:
+    """Finite numbers, with a column per output."""
+    values = finite_doubles(targets if isinstance(targets, np.ndarray) else targets.toarray(), "y")
+    return values.reshape(len(values), -1)
+
+
+def largest_output(outputs: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
+    """The class of each row's largest output. A single output stands for the second class if positive."""
+    return classes[(outputs > 0).astype(np.intp) if outputs.ndim == 1 else np.argmax(outputs, axis=1)]
 
 
 def classes_to_learn(model: Any, classes: ArrayLike | None) -> NDArray[Any]:
