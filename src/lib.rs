@@ -10,6 +10,7 @@ pub mod kernel;
 
 pub mod neighbors;
 pub mod network;
+pub mod svm;
 
 #[cfg(feature = "python")]
 mod python;

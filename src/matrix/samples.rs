@@ -40,7 +40,7 @@ pub struct Samples<'a> {
     n_features: usize,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Row<'a> {
     Dense32(&'a [f32]),
     Dense64(&'a [f64]),

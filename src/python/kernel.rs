@@ -190,7 +190,15 @@ fn variance(py: Python, x: SamplesArgument, weights: PyReadonlyArray1<f64>, thre
     })
 }
 
+/// Refuses a matrix unless it is dense, square, finite and symmetric.
+#[pyfunction]
+fn check_gram_matrix(py: Python, matrix: SamplesArgument) -> PyResult<()> {
+    let matrix = matrix.view()?;
+    jobs::run(py, 1, 0, None, |job| kernel::check_gram_matrix(job, matrix))
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(check_gram_matrix, module)?)?;
     module.add_function(wrap_pyfunction!(variance, module)?)?;
     module.add_class::<Kernel>()?;
     module.add_class::<Expansion>()

@@ -5,6 +5,7 @@ mod jobs;
 mod kernel;
 mod neighbors;
 mod network;
+mod svm;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -64,6 +65,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
     kernel::register(module)?;
+    svm::register(module)?;
     neighbors::register(module)?;
     network::register(module)?;
     // PyO3 lists every name here, and the stub would have to repeat them.

@@ -3,6 +3,8 @@
 use fearless_simd::SimdElement;
 use fearless_simd::prelude::*;
 
+pub const TAG_BITS: u32 = 12;
+
 pub trait Lane: SimdElement + bytemuck::Pod + Send + Sync {
     /// The widest vector of this type that `S` has.
     type Vector<S: Simd>: SimdBase<S, Element = Self>;
@@ -30,6 +32,11 @@ pub trait Real: Lane + num_traits::Float {
     fn root<S: Simd>(a: Vector<S, Self>) -> Vector<S, Self>;
     /// Converts a vector of integers, and stores all of it at the start of `out`.
     fn store_integers<S: Simd>(simd: S, integers: S::i32s, out: &mut [Self]);
+    /// A value that is no number, but holds `index` for [`Real::tagged`].
+    fn tag(index: usize) -> Self;
+    /// Overwrites the low [`TAG_BITS`] of finite values, so that a maximum also tells where it was found.
+    fn tagged<S: Simd>(values: Vector<S, Self>, tags: Vector<S, Self>) -> Vector<S, Self>;
+    fn index(self) -> usize;
     /// Moves the lowest bits of the mantissa into the exponent.
     fn shift_into_exponent<S: Simd>(a: Vector<S, Self>) -> Vector<S, Self>;
 }
@@ -68,6 +75,18 @@ macro_rules! real {
             #[inline(always)]
             fn store_integers<S: Simd>(_: S, $integers: S::i32s, $out: &mut [Self]) {
                 $store_integers
+            }
+            #[inline(always)]
+            fn tag(index: usize) -> Self {
+                Self::from_bits(index as _)
+            }
+            #[inline(always)]
+            fn tagged<S: Simd>(values: S::$vector, tags: S::$vector) -> S::$vector {
+                S::$vector::from_bits((values.to_bits() & (!0 << TAG_BITS)) | tags.to_bits())
+            }
+            #[inline(always)]
+            fn index(self) -> usize {
+                self.to_bits() as usize % (1 << TAG_BITS)
             }
             #[inline(always)]
             fn shift_into_exponent<S: Simd>(a: S::$vector) -> S::$vector {

@@ -12,4 +12,4 @@ pub mod tile;
 pub use bytes::{DotBytes, largest_byte};
 pub use dispatch::Path;
 pub use fearless_simd::prelude;
-pub use lane::{Lane, Mask, Real, Vector, lanes, load, splat, store, transpose};
+pub use lane::{Lane, Mask, Real, TAG_BITS, Vector, lanes, load, splat, store, transpose};

@@ -1,0 +1,184 @@
+"""Support vector classification, one against one."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils import check_random_state
+from sklearn.utils.metaestimators import available_if
+
+from kernelrs import _core
+from kernelrs import _parameters as rules
+from kernelrs._validation import Doubles, MatrixLike, class_weights, encode_labels, validate_target
+from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM
+
+
+class BaseSVC(ClassifierMixin, BaseSVM):
+    _rules: ClassVar = {
+        **BaseSVM._rules,
+        # scikit-learn's own default is the word, which arrives with its `get_params()`.
+        "probability": rules.BOOLEAN | rules.one_of("deprecated"),
+        "class_weight": rules.CLASS_WEIGHT,
+        "decision_function_shape": rules.one_of("ovr", "ovo"),
+        "break_ties": rules.BOOLEAN,
+        "random_state": rules.RANDOM_STATE,
+    }
+
+    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, Doubles, int]:
+        self.classes_, labels = encode_labels(validate_target(self, y, len(weights)))
+        if len(self.classes_) < 2:
+            raise ValueError(f"The number of classes has to be greater than one; got {len(self.classes_)} class")
+        self.class_weight_ = class_weights(self.class_weight, self.classes_, labels, weights)
+        if self.class_weight is not None:
+            weights = weights * self.class_weight_[labels]
+        return labels.astype(np.float64), weights, len(self.classes_)
+
+    def _wants_probabilities(self) -> bool:
+        return bool(self.probability) and self.probability != "deprecated"
+
+    def _probability_seed(self) -> int | None:
+        return int(check_random_state(self.random_state).randint(2**31 - 1)) if self._wants_probabilities() else None
+
+    def decision_function(self, X: MatrixLike) -> Doubles:
+        """For two classes a vector, positive for the second. Otherwise a column per class or per pair."""
+        if len(getattr(self, "classes_", ())) <= 2:
+            return 0.0 - self._apply(X, "pairs").ravel()
+        return self._apply(X, "scores" if self.decision_function_shape == "ovr" else "pairs")
+
+    def predict(self, X: MatrixLike) -> NDArray[Any]:
+        """The class that wins most of its pairs."""
+        if self.break_ties and self.decision_function_shape == "ovo":
+            raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
+        if self.break_ties and len(getattr(self, "classes_", ())) > 2:
+            winners = self._apply(X, "scores").argmax(axis=1)
+        else:
+            winners = self._apply(X, "label").ravel().astype(np.intp)
+        return self.classes_.take(winners)
+
+    @available_if(_wants_probabilities)
+    def predict_proba(self, X: MatrixLike) -> Doubles:
+        """The probability of each class. Needs `probability=True`."""
+        if hasattr(self, "_sigmoids") and not self._sigmoids.size:
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        return self._apply(X, "probabilities")
+
+    @available_if(_wants_probabilities)
+    def predict_log_proba(self, X: MatrixLike) -> Doubles:
+        """The logarithm of `predict_proba`."""
+        logarithms: Doubles = np.log(self.predict_proba(X))
+        return logarithms
+
+    @property
+    def probA_(self) -> Doubles:
+        """Each pair's A in Platt's sigmoid 1 / (1 + exp(A f + B))."""
+        return np.asarray(self._sigmoids[0])
+
+    @property
+    def probB_(self) -> Doubles:
+        """Each pair's B in Platt's sigmoid."""
+        return np.asarray(self._sigmoids[1])
+
+
+class SVC(BaseSVC):
+    """C-support vector classification.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of violating the margin. Infinity is the hard margin.
+    loss : "hinge" or "squared_hinge", default="hinge"
+        A violation v costs C v, or (C / 2) v^2.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba` by five-fold cross-validation.
+    class_weight : dict or "balanced", default=None
+    decision_function_shape : "ovr" or "ovo", default="ovr"
+    break_ties : bool, default=False
+        Whether tied votes go to the most confident class, and not to the first.
+    random_state : int or RandomState, default=None
+        Shuffles the folds of `probability`.
+    {common}
+    classes_, class_weight_, probA_, probB_
+        As in scikit-learn.
+    """
+
+    _rules: ClassVar = {**BaseSVC._rules, "C": C_RULE, "loss": rules.one_of("hinge", "squared_hinge")}
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        loss: str = "hinge",
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _formulation(self) -> _core.Formulation:
+        return _core.Formulation.c_svc(self.C, self.loss == "squared_hinge")
+
+
+class NuSVC(BaseSVC):
+    """Nu-support vector classification.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the samples violates the margin, and at least this share supports it.
+    probability : bool, default=False
+        Whether to calibrate `predict_proba` by five-fold cross-validation.
+    class_weight : dict or "balanced", default=None
+    decision_function_shape : "ovr" or "ovo", default="ovr"
+    break_ties : bool, default=False
+        Whether tied votes go to the most confident class, and not to the first.
+    random_state : int or RandomState, default=None
+        Shuffles the folds of `probability`.
+    {common}
+    classes_, class_weight_, probA_, probB_
+        As in scikit-learn.
+    """
+
+    _rules: ClassVar = {**BaseSVC._rules, "nu": NU_RULE}
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        verbose: bool | int = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: int | np.random.RandomState | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _formulation(self) -> _core.Formulation:
+        return _core.Formulation.nu_svc(self.nu)

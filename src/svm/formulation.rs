@@ -1,0 +1,201 @@
+//! The five kinds of SVM as instances of the one dual problem, scaled as LIBSVM scales them.
+
+use super::solver::{Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, solve};
+use crate::kernel::Grams;
+use crate::runtime::{Error, Job, Result};
+
+#[derive(Clone, Copy, Debug)]
+pub enum Formulation {
+    /// The loss is C max(0, 1 - y f), or (C / 2) max(0, 1 - y f)^2 if `squared`.
+    CSvc { c: f64, squared: bool },
+    NuSvc { nu: f64 },
+    EpsilonSvr { c: f64, epsilon: f64 },
+    NuSvr { c: f64, nu: f64 },
+    OneClass { nu: f64 },
+}
+
+/// Distinct samples. In classification the targets are 1 and then -1.
+#[derive(Clone)]
+pub struct Points {
+    pub samples: Vec<u32>,
+    pub targets: Vec<f64>,
+    pub weights: Vec<f64>,
+}
+
+/// One trained decision function: (sum of coefficient * kernel) / scale + intercept.
+pub struct Machine {
+    /// One per point.
+    pub coefficients: Vec<f64>,
+    pub scale: f64,
+    pub intercept: f64,
+    /// In the units of the decision function.
+    pub gap: f64,
+    pub objective: f64,
+    /// 1 / |w|
+    pub margin: f64,
+    pub stop: Stop,
+    pub work: Work,
+    /// None if a class had no weight.
+    pub state: Option<State>,
+}
+
+/// Where a solve begins.
+#[derive(Clone, Copy)]
+pub enum Start<'a> {
+    Cold,
+    /// Coefficients of a decision function, one per point, found under some `bound`. Any will do.
+    Guess { coefficients: &'a [f64], bound: f64 },
+    /// A machine on the same samples, whose weights may differ.
+    From(&'a Machine),
+}
+
+impl Formulation {
+    pub fn is_classifier(self) -> bool {
+        matches!(self, Self::CSvc { .. } | Self::NuSvc { .. })
+    }
+
+    pub fn sums_to_zero(self) -> bool {
+        !matches!(self, Self::OneClass { .. })
+    }
+
+    /// The bound on a coefficient, per unit of weight.
+    pub fn bound(self) -> f64 {
+        match self {
+            Self::CSvc { squared: true, .. } => f64::INFINITY,
+            Self::CSvc { c, .. } | Self::EpsilonSvr { c, .. } | Self::NuSvr { c, .. } => c,
+            Self::NuSvc { .. } | Self::OneClass { .. } => 1.0,
+        }
+    }
+
+    fn problem(self, Points { samples, targets, weights }: &Points) -> Problem {
+        let (len, total) = (samples.len(), weights.iter().sum::<f64>());
+        let positives = targets.partition_point(|&target| target > 0.0);
+        // How many variables a point has, and where those start that are negative.
+        let (copies, negatives) = match self {
+            Self::CSvc { .. } | Self::NuSvc { .. } => (1, positives),
+            Self::EpsilonSvr { .. } | Self::NuSvr { .. } => (2, len),
+            Self::OneClass { .. } => (1, len),
+        };
+        let column: Vec<u32> = (0..copies).flat_map(|_| 0..len as u32).collect();
+        let for_each = |value: &dyn Fn(f64, usize) -> f64| -> Vec<f64> {
+            let sign = |variable| if variable < negatives { 1.0 } else { -1.0 };
+            column.iter().enumerate().map(|(variable, &point)| value(sign(variable), point as usize)).collect()
+        };
+        let bound = |point: usize| if weights[point] > 0.0 { self.bound() * weights[point] } else { 0.0 };
+        let g = match self {
+            Self::CSvc { .. } | Self::NuSvr { .. } => for_each(&|_, point| targets[point]),
+            Self::EpsilonSvr { epsilon, .. } => for_each(&|sign, point| targets[point] - sign * epsilon),
+            Self::NuSvc { .. } | Self::OneClass { .. } => vec![0.0; len],
+        };
+        let shift = match self {
+            Self::CSvc { c, squared: true } if c.is_finite() => {
+                for_each(&|_, point| if weights[point] > 0.0 { (c * weights[point]).recip() } else { 0.0 })
+            }
+            _ => Vec::new(),
+        };
+        let (split, sums) = match self {
+            Self::NuSvc { nu } => {
+                // A fold may hold too little of a class for a nu that suits the whole.
+                let positive = weights[..positives].iter().sum::<f64>();
+                let sum = (nu * total / 2.0).min(positive).min(total - positive);
+                (negatives, [sum, -sum])
+            }
+            Self::NuSvr { c, nu } => (negatives, [c * nu * total / 2.0, -c * nu * total / 2.0]),
+            Self::OneClass { nu } => (len, [nu * total, 0.0]),
+            _ => (column.len(), [0.0; 2]),
+        };
+        let lower = for_each(&|sign, point| if sign > 0.0 { 0.0 } else { -bound(point) });
+        let upper = for_each(&|sign, point| if sign > 0.0 { bound(point) } else { 0.0 });
+        let variables = Variables { b: vec![0.0; column.len()], g, lower, upper, shift, column, split };
+        Problem { samples: samples.clone(), variables, sums }
+    }
+
+    /// The variables that come nearest to giving some coefficients.
+    fn variables_for(self, problem: &Problem, points: &Points, coefficients: &[f64], bound: f64) -> Vec<f64> {
+        let mut scale = 1.0;
+        if matches!(self, Self::NuSvc { .. } | Self::OneClass { .. }) {
+            let size: f64 = coefficients.iter().map(|coefficient| coefficient.abs()).sum();
+            scale = if size > 0.0 { (problem.sums[0] - problem.sums[1]) / size } else { 0.0 };
+        } else if bound.is_finite() && self.bound().is_finite() {
+            // Coefficients at the bound follow C, and free ones hardly depend on it: go with the majority.
+            let support = || coefficients.iter().zip(&points.weights).filter(|(coefficient, _)| **coefficient != 0.0);
+            let bounded = support().filter(|&(coefficient, weight)| coefficient.abs() >= 0.999 * bound * weight);
+            scale = if 2 * bounded.count() > support().count() { self.bound() / bound } else { 1.0 };
+        }
+        problem.variables.column.iter().map(|&point| scale * coefficients[point as usize]).collect()
+    }
+
+    pub fn train(self, job: Job, grams: &Grams, points: &Points, start: Start, tol: f64, limits: Limits) -> Result<Machine> {
+        let has_weight = |sign: f64| points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0);
+        if self.is_classifier() && !(has_weight(1.0) && has_weight(-1.0)) {
+            return Ok(Machine::constant(points, f64::from(has_weight(1.0)) - f64::from(has_weight(-1.0))));
+        }
+        let problem = self.problem(points);
+        let start = match start {
+            Start::Guess { coefficients, bound } => (problem.feasible(&self.variables_for(&problem, points, coefficients, bound)), None),
+            Start::From(Machine { state: Some(state), .. }) => (problem.feasible(&state.b), Some(state)),
+            _ => (problem.feasible(&[]), None),
+        };
+        let tolerance = match self {
+            Self::NuSvc { .. } => {
+                Tolerance::OfMargin { share: tol, mean_weight: points.weights.iter().sum::<f64>() / points.weights.len() as f64 }
+            }
+            Self::OneClass { .. } => Tolerance::Absolute(tol * problem.sums[0].min(1.0)),
+            _ => Tolerance::Absolute(tol),
+        };
+        let solution = solve(job, grams, &problem, start, tolerance, limits)?;
+        if solution.stop == Stop::Unbounded {
+            return Err(Error::Invalid(match self.is_classifier() {
+                true => "With C=inf the classes must be separable, and with this kernel they are not. Use a finite C.".into(),
+                false => "With C=inf every target must be fitted within epsilon, which this kernel cannot do. Use a finite C.".into(),
+            }));
+        }
+        Ok(self.machine(&problem, solution, tol))
+    }
+
+    fn machine(self, problem: &Problem, solution: Solution, tol: f64) -> Machine {
+        let Solution { multipliers: [first, second], extremes, mut stop, .. } = solution;
+        let mut coefficients = vec![0.0; problem.samples.len()];
+        for (&point, b) in problem.variables.column.iter().zip(&solution.state.b) {
+            coefficients[point as usize] += b;
+        }
+        // What rounding may do to a decision value.
+        let noise = 1e-13 * solution.kernel_scale.max(f64::MIN_POSITIVE.sqrt()) * problem.sums[0] + 1e-13 * first.abs();
+        let (scale, intercept) = match self {
+            Self::NuSvc { .. } => {
+                let margin = ((second - first) / 2.0).max(noise);
+                if stop == Stop::Converged && Extremes::gap(extremes).max(noise) > tol * margin {
+                    stop = Stop::Stalled;
+                }
+                (margin, first.midpoint(second) / margin)
+            }
+            Self::NuSvr { .. } => (1.0, first.midpoint(second)),
+            // Rows on the boundary count as inside, so that no more than nu are outside.
+            Self::OneClass { .. } => (1.0, first.max(extremes[0].rising + noise)),
+            _ => (1.0, first),
+        };
+        Machine {
+            coefficients,
+            scale,
+            intercept,
+            gap: Extremes::gap(extremes) / scale,
+            objective: solution.objective / scale / scale,
+            margin: scale / solution.squared_norm.max(0.0).sqrt(),
+            stop,
+            work: solution.work,
+            state: Some(solution.state),
+        }
+    }
+}
+
+impl Machine {
+    fn constant(points: &Points, intercept: f64) -> Self {
+        let (coefficients, work) = (vec![0.0; points.samples.len()], Work::default());
+        Self { coefficients, scale: 1.0, intercept, gap: 0.0, objective: 0.0, margin: f64::INFINITY, stop: Stop::Converged, work, state: None }
+    }
+
+    /// The decision value at one of the points, to the accuracy of the descent.
+    pub fn decision(&self, point: usize) -> f64 {
+        self.state.as_ref().map_or(0.0, |state| state.outputs[point] / self.scale) + self.intercept
+    }
+}

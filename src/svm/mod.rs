@@ -1,0 +1,30 @@
+//! Support vector machines: five formulations of one dual problem, and the models that they give.
+
+mod duplicates;
+mod formulation;
+mod model;
+mod probability;
+pub mod solver;
+mod train;
+
+pub use formulation::Formulation;
+pub use model::{Basis, Coefficients, Model, Output};
+pub use probability::Sigmoid;
+pub use train::{Fit, Outcome, Settings, Source, TrainingSet, WarmStart, train};
+
+/// The class pairs in LIBSVM's order. A positive decision value votes for the first of a pair.
+pub fn pairs(n_classes: usize) -> impl Iterator<Item = (usize, usize)> {
+    (0..n_classes).flat_map(move |first| (first + 1..n_classes).map(move |second| (first, second)))
+}
+
+/// The row of a coefficient matrix in which a sample of `class` has its coefficient against `other`.
+fn coefficient_row(class: usize, other: usize) -> usize {
+    other - usize::from(other > class)
+}
+
+pub fn knob(name: &str, default: f64) -> f64 {
+    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
+        std::env::vars().filter(|v| v.0.starts_with("K_")).map(|(k, v)| (k[2..].to_string(), v.parse().unwrap())).collect()
+    });
+    KNOBS.iter().find(|k| k.0 == name).map_or(default, |k| k.1)
+}

@@ -1,0 +1,237 @@
+//! Descends in float32, and proves the result in float64.
+//!
+//! Every change to b adds to a bound on the error in each g. Only the variables that could be a group's
+//! extreme, given that bound, are recomputed from the original input; that makes the gap exact. If it is too
+//! wide, the descent goes on from the corrected g, and in float64 once float32 stops helping.
+
+use super::level::{Goal, Level};
+use super::problem::merged;
+use super::rows::{KernelRows, Packed};
+use super::run::{Limits, Run, Stop, Tolerance, Work, overflow};
+use super::{Extremes, Problem, Variables};
+use crate::kernel::{Gram, Grams, Single, all, gather};
+use crate::runtime::{Job, Result};
+use crate::simd::Real;
+use crate::svm::knob;
+
+/// Up to this many support vectors are all recomputed, which makes the objective exact too.
+const FEW_SUPPORT_VECTORS: usize = 256;
+/// Roundings in the sum of a group of rows, and in its weights.
+const SUM_ROUGHNESS: f64 = 6.0 * <f32 as Real>::ROUNDING;
+/// Descents in one precision that may fail to halve the gap.
+const FAILURES: u32 = 2;
+
+/// A point from which another problem on the same variables can start.
+#[derive(Clone)]
+pub struct State {
+    pub b: Vec<f64>,
+    /// K b, without the shift.
+    pub outputs: Vec<f64>,
+    /// Bounds on the errors in the outputs.
+    pub errors: Vec<f64>,
+}
+
+pub struct Solution {
+    pub state: State,
+    pub multipliers: [f64; 2],
+    pub extremes: [Extremes; 2],
+    pub objective: f64,
+    /// b'Kb, shift included.
+    pub squared_norm: f64,
+    pub kernel_scale: f64,
+    pub stop: Stop,
+    pub work: Work,
+}
+
+/// Solves from the feasible point `start`. Knowing K b at a nearby point saves computing it there.
+pub fn solve(
+    job: Job,
+    grams: &Grams,
+    problem: &Problem,
+    (start, known): (Vec<f64>, Option<&State>),
+    tolerance: Tolerance,
+    limits: Limits,
+) -> Result<Solution> {
+    let mut variables = problem.variables.clone();
+    if let Some(known) = known {
+        variables.b.clone_from(&known.b);
+        for variable in 0..variables.len() {
+            variables.g[variable] -= known.outputs[variable] + variables.shift_of(variable) * known.b[variable];
+        }
+    }
+    let errors = known.map_or_else(|| vec![0.0; variables.len()], |known| known.errors.clone());
+    let run = Run::new(job, limits, tolerance);
+    let mut descent = Descent { run, problem, exact: &*grams.double, variables, errors, start: Some(start) };
+    if let Some(single) = &grams.single {
+        descent.in_single(single)?;
+    }
+    if descent.start.is_some() || !descent.is_over() {
+        descent.in_double()?;
+    }
+    Ok(descent.into_solution())
+}
+
+struct Descent<'a> {
+    run: Run<'a>,
+    problem: &'a Problem,
+    exact: &'a dyn Gram<f64>,
+    variables: Variables,
+    errors: Vec<f64>,
+    /// Where the next descent moves to first.
+    start: Option<Vec<f64>>,
+}
+
+impl Descent<'_> {
+    fn gap(&self) -> f64 {
+        Extremes::gap(self.variables.extremes())
+    }
+
+    fn has_converged(&self) -> bool {
+        self.gap() <= self.run.allowed_gap(self.variables.multipliers())
+    }
+
+    fn is_over(&self) -> bool {
+        self.run.stop.is_some() || self.has_converged()
+    }
+
+    fn objective(&self) -> f64 {
+        let terms = self.variables.b.iter().zip(&self.variables.g).zip(&self.problem.variables.g);
+        -terms.map(|((b, g), p)| b * g.midpoint(*p)).sum::<f64>()
+    }
+
+    /// Alternates descents with checks until one passes or they stop helping.
+    fn alternate<T: Real>(
+        &mut self,
+        gram: &dyn Gram<T>,
+        mut descend: impl FnMut(&mut Self, &mut Level<T>) -> Result<bool>,
+        check: impl Fn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let rows = KernelRows::new(gram, self.problem.samples.clone(), self.run.limits.cache_bytes)?;
+        let mut level = Level::new(std::mem::take(&mut self.variables), rows);
+        let (mut best, mut failures) = (f64::INFINITY, 0);
+        loop {
+            let met_goal = descend(self, &mut level)?;
+            self.variables = std::mem::take(&mut level.variables);
+            let before = self.gap();
+            check(self)?;
+            let gap = self.gap();
+            if knob("trace", 0.0) > 0.0 {
+                eprintln!("check: {before:.2e} -> {gap:.2e} values {}M", self.run.work.kernel_values / 1000000);
+            }
+            failures += u32::from(!(met_goal && gap < best / 2.0));
+            best = best.min(gap);
+            if self.is_over() || failures == FAILURES {
+                return Ok(());
+            }
+            level.variables = std::mem::take(&mut self.variables);
+        }
+    }
+
+    fn in_single(&mut self, single: &Single) -> Result<()> {
+        let precisions = gather(&single.precisions, &self.problem.samples);
+        let (fallback, first_errors) = (self.start.clone(), self.errors.clone());
+        let origin = (self.variables.b.clone(), self.variables.g.clone());
+        let descend = |descent: &mut Self, level: &mut Level<f32>| {
+            let (mut reach, mut rough_reach, mut variance) = (0.0, 0.0, 0.0);
+            let mut observe = |columns: &[u32], changes: &[f64]| {
+                for (&column, change) in columns.iter().zip(changes) {
+                    let precision = precisions[column as usize];
+                    let (moved, roughness) = (change.abs() * precision.magnitude, precision.roughness + SUM_ROUGHNESS);
+                    reach += moved;
+                    rough_reach += moved * roughness;
+                    variance += (moved * precision.magnitude * roughness).powi(2);
+                }
+                knob("noise", 0.2) * variance.sqrt()
+            };
+            let met_goal = level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut observe))?;
+            for (error, &column) in descent.errors.iter_mut().zip(&level.variables.column) {
+                let precision = precisions[column as usize];
+                *error += precision.magnitude * (precision.roughness * reach + rough_reach);
+            }
+            Ok(met_goal)
+        };
+        self.alternate(&*single.gram, descend, Self::settle_doubts)?;
+        let diverged = self.run.stop == Some(Stop::Unbounded);
+        if diverged || !self.is_over() {
+            self.recompute(&all(self.variables.len()))?;
+            // Where float32 was mere noise, the start is the better place to go on from.
+            if diverged || !(self.objective() <= 0.0 || fallback.iter().flatten().any(|&b| b != 0.0)) {
+                (self.variables.b, self.variables.g) = origin;
+                (self.start, self.errors, self.run.stop) = (fallback, first_errors, None);
+            }
+        }
+        Ok(())
+    }
+
+    fn in_double(&mut self) -> Result<()> {
+        let descend = |descent: &mut Self, level: &mut Level<f64>| {
+            level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut |_, _| 0.0))
+        };
+        self.alternate(self.exact, descend, |descent| descent.recompute(&all(descent.variables.len())).map(drop))?;
+        if self.variables.g.iter().all(|g| g.is_finite()) || self.run.stop == Some(Stop::Unbounded) { Ok(()) } else { Err(overflow()) }
+    }
+
+    /// Recomputes every g that could be an extreme. If the bound fails on any of them, recomputes all.
+    fn settle_doubts(&mut self) -> Result<()> {
+        let (variables, errors) = (&self.variables, &self.errors);
+        let surely = variables.extremes_of(|v| (variables.g[v] - errors[v], variables.g[v] + errors[v]));
+        let few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS;
+        let mut doubtful = all(variables.len());
+        doubtful.retain(|&v| {
+            let v = v as usize;
+            let (g, ends) = (variables.g[v], surely[variables.group_of(v)]);
+            let could_be_extreme = (variables.rises(v) & !(g + errors[v] < ends.rising)) | (variables.falls(v) & !(g - errors[v] > ends.falling));
+            (errors[v] != 0.0) & (could_be_extreme | (few & (variables.b[v] != 0.0)))
+        });
+        if knob("trace", 0.0) > 0.0 {
+            eprintln!("doubtful {} bound {:.2e}", doubtful.len(), errors[0]);
+        }
+        if !self.recompute(&doubtful)? {
+            self.recompute(&all(self.variables.len()))?;
+        }
+        Ok(())
+    }
+
+    /// Computes g afresh for some variables, in float64. Returns whether each was within its bound.
+    fn recompute(&mut self, members: &[u32]) -> Result<bool> {
+        let (variables, samples) = (&mut self.variables, &self.problem.samples);
+        let support = variables.column.iter().zip(&variables.b).filter(|(_, b)| **b != 0.0);
+        let (support, weights) = merged(support.map(|(&column, &b)| (column, b)));
+        let (support, mut within_bounds) = (gather(samples, &support), true);
+        // In parts, so that no float64 copy of the data is ever whole.
+        for members in members.chunks((1 << 24) / self.exact.shape().cost.clamp(1, 1 << 12)) {
+            let mut part = self.problem.variables.subset(members);
+            let columns = gather(samples, &part.renumber_columns(samples.len()));
+            let packed = Packed::new(self.run.job, self.exact, &columns)?;
+            part.subtract_by_column(columns.len(), |target| packed.subtract(&mut self.run, &support, &weights, target))?;
+            for (member, g) in members.iter().map(|&member| member as usize).zip(part.g) {
+                let g = g - variables.shift_of(member) * variables.b[member];
+                within_bounds &= (g - variables.g[member]).abs() <= self.errors[member];
+                (variables.g[member], self.errors[member]) = (g, 0.0);
+            }
+        }
+        Ok(within_bounds)
+    }
+
+    fn into_solution(self) -> Solution {
+        let stop = match self.run.stop {
+            Some(stop @ (Stop::MaxIter | Stop::Unbounded)) => stop,
+            _ if self.has_converged() => Stop::Converged,
+            stop => stop.unwrap_or(Stop::Stalled),
+        };
+        let (variables, objective) = (&self.variables, self.objective());
+        let shifted = |v: usize| self.problem.variables.g[v] - variables.g[v];
+        let squared_norm = (0..variables.len()).map(|v| variables.b[v] * shifted(v)).sum();
+        let outputs = (0..variables.len()).map(|v| shifted(v) - variables.shift_of(v) * variables.b[v]).collect();
+        Solution {
+            multipliers: variables.multipliers(),
+            extremes: variables.extremes(),
+            objective,
+            squared_norm,
+            kernel_scale: self.run.kernel_scale,
+            stop,
+            work: self.run.work,
+            state: State { b: self.variables.b, outputs, errors: self.errors },
+        }
+    }
+}

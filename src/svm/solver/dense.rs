@@ -1,0 +1,111 @@
+//! Solves a working set, whose Gram matrix is at hand: by pair steps, and by Newton steps if those crawl.
+//!
+//! The two take turns with equal and growing budgets, so neither wastes much more than the other needs.
+
+use super::newton;
+use super::run::{Run, Stop, overflow};
+use super::smo::Smo;
+use super::{Extremes, Variables};
+use crate::runtime::Result;
+use crate::simd::Real;
+use crate::svm::knob;
+use crate::vectorized;
+
+/// Pair steps between checks of the clock.
+const STRETCH: u64 = 2048;
+/// Turns after which the level takes over again, with a fresh gradient.
+const TURNS: u32 = 6;
+
+/// A working set's Gram matrix, shift included. Rows are padded with zeros to whole panels.
+#[derive(Clone, Copy)]
+pub struct Square<'a, T> {
+    values: &'a [T],
+    stride: usize,
+    pub len: usize,
+    /// The largest magnitude on the diagonal, or 1 if that is 0.
+    pub scale: f64,
+}
+
+impl<'a, T: Real> Square<'a, T> {
+    pub fn new(values: &'a mut [T], stride: usize, variables: &Variables) -> Result<Self> {
+        let (len, mut scale) = (variables.len(), 0.0_f64);
+        for (variable, row) in values.chunks_mut(stride).take(len).enumerate() {
+            row[len..].fill(T::zero());
+            row[variable] += T::of(variables.shift_of(variable));
+            if !row[variable].is_finite() {
+                return Err(overflow());
+            }
+            scale = scale.max(row[variable].widen().abs());
+        }
+        Ok(Self { values, stride, len, scale: if scale > 0.0 { scale } else { 1.0 } })
+    }
+
+    #[inline(always)]
+    pub fn row(&self, variable: usize) -> &'a [T] {
+        &self.values[variable * self.stride..][..self.stride]
+    }
+
+    /// Brings g up to date, in float64, from when b was `before`, and sets `before` to b.
+    pub fn catch_up(&self, variables: &mut Variables, before: &mut [f64]) {
+        vectorized!(|_| for (variable, before) in before.iter_mut().enumerate() {
+            let change = variables.b[variable] - std::mem::replace(before, variables.b[variable]);
+            if change != 0.0 {
+                for (g, value) in variables.g.iter_mut().zip(self.row(variable)) {
+                    *g -= change * value.widen();
+                }
+            }
+        });
+    }
+}
+
+/// Brings the gap down to `target`, or to `share` of what it is if that is more. Leaves g unspecified.
+pub fn solve<T: Real>(run: &mut Run, square: Square<T>, variables: &mut Variables, target: f64, share: f64) -> Result<()> {
+    run.kernel_scale = run.kernel_scale.max(square.scale);
+    let target = target.max(share * Extremes::gap(variables.extremes()));
+    let mut before = variables.b.clone();
+    let step_cost = (400 + square.len * size_of::<T>() / 5) as f64;
+    for turn in 0..TURNS {
+        let extremes = variables.extremes();
+        if Extremes::gap(extremes) <= target {
+            break;
+        }
+        let (mut smo, mut taken) = (Smo::new(square, variables, extremes), 0);
+        let budget = loop {
+            let allowed = (2 * square.len as u64).clamp(64, STRETCH).min(run.steps_left());
+            let steps = smo.descend(square, variables, target, allowed);
+            (run.work.steps, taken) = (run.work.steps + steps, taken + steps);
+            if steps < allowed || run.must_stop()? {
+                return Ok(());
+            }
+            let free = (0..square.len).filter(|&variable| variables.is_free(variable)).count();
+            let budget = newton::cost(free, square.len) * f64::from(1 << turn);
+            if taken as f64 * step_cost >= knob("newton", 1.0) * budget {
+                break budget;
+            }
+        };
+        square.catch_up(variables, &mut before);
+        let steps = newton::descend(run, square, variables, target, knob("nbudget", 4.0) * budget, run.steps_left())?;
+        if knob("trace", 0.0) > 1.0 {
+            eprintln!("      q {} smo {taken} newton {steps} free {} gap {:.2e} target {target:.2e}", square.len, (0..square.len).filter(|&variable| variables.is_free(variable)).count(), Extremes::gap(variables.extremes()));
+        }
+        run.work.steps += steps;
+        before.copy_from_slice(&variables.b);
+        if drowned(square, variables) {
+            run.stop.get_or_insert(Stop::Unbounded);
+        }
+        if run.must_stop()? {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// Whether a variable without a bound has grown until its rounding errors are of the size of the margin.
+pub fn drowned<T: Real>(square: Square<T>, variables: &Variables) -> bool {
+    variables.shift.is_empty()
+        && (0..square.len).any(|variable| {
+            let b = variables.b[variable];
+            let noise = b.abs() * square.row(variable)[variable].widen().abs().max(square.scale * 1e-6) * T::ROUNDING;
+            variables.room(variable, b) == f64::INFINITY && !(noise < 1e-3)
+        })
+}

@@ -1,0 +1,24 @@
+//! The one dual solver: minimise b'Kb/2 - p'b with lower <= b <= upper and a fixed sum in each group.
+//!
+//! With g = p - Kb, a variable "rises" if it is below its upper bound and "falls" if above its lower one. A
+//! group's gap is the largest g that rises less the least g that falls, and is at most 0 at the optimum.
+//!
+//! From the outside in: `certificate` alternates float32 descents with float64 checks; `level` shrinks by
+//! recursion and picks working sets; `rows` keeps g up to date; `dense` solves a working set by `smo` and,
+//! when that crawls, by `newton`.
+
+mod cache;
+mod certificate;
+mod dense;
+mod factor;
+mod level;
+mod newton;
+mod problem;
+mod rows;
+mod run;
+mod selection;
+mod smo;
+
+pub use certificate::{Solution, State, solve};
+pub use problem::{Extremes, Problem, Variables};
+pub use run::{Limits, Stop, Tolerance, Work};

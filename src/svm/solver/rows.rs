@@ -1,0 +1,260 @@
+//! The kernel matrix of one level: its products, which update g, and its working sets' blocks.
+//!
+//! A product sums groups of rows in the matrix's own type, and the groups in float64. The groups are the
+//! same whether rows are cached or recomputed, and threads split only the columns, so neither changes a bit.
+
+use ndarray::Axis;
+
+use super::cache::Cache;
+use super::run::Run;
+use crate::kernel::{Block, Columns, Gram, Shape, Window, gather, pieces};
+use crate::matrix::Buffer;
+use crate::runtime::{Job, Result};
+use crate::simd::tile::{PANEL, store_all};
+use crate::simd::{Real, lanes, load, splat};
+use crate::vectorized;
+
+const GROUP: usize = 24;
+/// Rows per pass over the columns, which bounds the time between checks for cancellation.
+const BATCH: usize = 64 * GROUP;
+/// Cheaper values are recomputed sooner than they are read from memory.
+const CACHED_COST: usize = 56;
+/// Vector instructions from which a step is worth sharing among threads: a few microseconds.
+const SHARED_WORK: usize = 1 << 15;
+
+/// Some columns of a Gram matrix, ready for products.
+pub struct Packed<'a, T> {
+    columns: Box<dyn Columns<T> + 'a>,
+    len: usize,
+    shape: Shape,
+}
+
+fn shared<T>(job: Job, shape: Shape, values: usize) -> Job {
+    job.shared_if(values.saturating_mul(shape.cost * size_of::<T>()) / 64 >= SHARED_WORK)
+}
+
+impl<'a, T: Real> Packed<'a, T> {
+    pub fn new(job: Job, gram: &'a dyn Gram<T>, samples: &[u32]) -> Result<Self> {
+        let (len, shape) = (samples.len(), gram.shape());
+        Ok(Self { columns: gram.columns(shared::<T>(job, shape, 16 * len), samples)?, len, shape })
+    }
+
+    /// Columns per task.
+    fn width(&self, job: Job) -> usize {
+        (self.len / (6 * job.threads())).clamp(1, 2048).next_multiple_of(self.shape.strip)
+    }
+
+    /// Subtracts the weighted sum of some samples' rows from `target`.
+    pub fn subtract(&self, run: &mut Run, samples: &[u32], weights: &[f64], target: &mut [f64]) -> Result<()> {
+        if self.shape.is_linear {
+            for (samples, weights) in samples.chunks(16 * BATCH).zip(weights.chunks(16 * BATCH)) {
+                if let Some(sum) = self.columns.combined_rows(run.job.shared_if(false), samples, weights)? {
+                    self.subtract_block(run, &*sum, &[T::one()], 1.0, target)?;
+                }
+            }
+            return Ok(());
+        }
+        let (weights, scale) = scaled(weights);
+        for (samples, weights) in samples.chunks(BATCH).zip(weights.chunks(BATCH)) {
+            let block = self.columns.rows(shared::<T>(run.job, self.shape, 4 * samples.len()), samples)?;
+            self.subtract_block(run, &*block, weights, scale, target)?;
+        }
+        Ok(())
+    }
+
+    fn subtract_block(&self, run: &mut Run, block: &dyn Block<T>, weights: &[T], scale: f64, target: &mut [f64]) -> Result<()> {
+        run.work.kernel_values += (weights.len() * self.len) as u64;
+        let job = shared::<T>(run.job, self.shape, (weights.len() + 3) * self.len);
+        let (stride, width) = (self.shape.strip, self.width(job));
+        let height = self.shape.height.next_multiple_of(GROUP).min(weights.len());
+        let scratch = || Buffer::<T>::small(height * stride);
+        job.for_each_with(target.chunks_mut(width).enumerate(), scratch, |out, (task, target)| {
+            for (strip, target) in target.chunks_mut(stride).enumerate() {
+                let first = task * width + strip * stride;
+                for rows in pieces(0..weights.len(), height) {
+                    block.fill(Window { rows: rows.clone(), columns: first..first + target.len(), out, stride })?;
+                    for (lines, weights) in out.chunks(GROUP * stride).zip(weights[rows].chunks(GROUP)) {
+                        subtract_group(weights, scale, target, #[inline(always)] |row| &lines[row * stride..]);
+                    }
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Writes the rows of some samples to `out`, a row every `stride` values.
+    fn write(&self, run: &mut Run, samples: &[u32], out: &mut [T], stride: usize) -> Result<()> {
+        run.work.kernel_values += (samples.len() * self.len) as u64;
+        let job = shared::<T>(run.job, self.shape, samples.len() * self.len / 2);
+        let block = self.columns.rows(job.shared_if(false), samples)?;
+        let height = self.shape.height.next_multiple_of(GROUP);
+        job.for_each(pieces(0..samples.len(), height).zip(out.chunks_mut(height * stride)), |(rows, out)| {
+            pieces(0..self.len, self.shape.strip).try_for_each(|columns| {
+                let out = &mut out[columns.start..];
+                block.fill(Window { rows: rows.clone(), columns, out, stride })
+            })
+        })
+    }
+}
+
+/// The weights over a power of two that brings them within float32's range, and that power.
+fn scaled<T: Real>(weights: &[f64]) -> (Vec<T>, f64) {
+    let largest = weights.iter().fold(f64::MIN_POSITIVE, |largest, weight| weight.abs().max(largest));
+    let scale = f64::from_bits(largest.to_bits() >> f64::MANTISSA_BITS << f64::MANTISSA_BITS);
+    (weights.iter().map(|weight| T::of(weight / scale)).collect(), scale)
+}
+
+/// Each line holds whole panels.
+fn subtract_group<'a, T: Real>(weights: &[T], scale: f64, target: &mut [f64], line: impl Fn(usize) -> &'a [T]) {
+    vectorized!(|simd| {
+        let (lanes, mut totals) = (lanes::<_, T>(simd), [T::zero(); PANEL]);
+        for (panel, target) in target.chunks_mut(PANEL).enumerate() {
+            for part in (0..PANEL).step_by(4 * lanes) {
+                let mut sums = [splat(simd, T::zero()); 4];
+                for (row, &weight) in weights.iter().enumerate() {
+                    let values = &line(row)[panel * PANEL + part..][..4 * lanes];
+                    for (v, sum) in sums.iter_mut().enumerate() {
+                        *sum = T::fma(load(simd, &values[v * lanes..]), splat(simd, weight), *sum);
+                    }
+                }
+                store_all(&sums, &mut totals[part..]);
+            }
+            for (target, total) in target.iter_mut().zip(&totals) {
+                *target -= scale * total.widen();
+            }
+        }
+    });
+}
+
+/// The square matrix on some samples, whose rows and columns are numbered by position.
+pub struct KernelRows<'a, T> {
+    gram: &'a dyn Gram<T>,
+    pub samples: Vec<u32>,
+    /// Packed on first use: a problem that is one working set may never need it.
+    packed: Option<Packed<'a, T>>,
+    cache: Option<Cache<T>>,
+    /// For this level and those below it.
+    budget: usize,
+}
+
+impl<'a, T: Real> KernelRows<'a, T> {
+    pub fn new(gram: &'a dyn Gram<T>, samples: Vec<u32>, budget: usize) -> Result<Self> {
+        let shape = gram.shape();
+        let worthwhile = shape.cost >= crate::svm::knob("cached", CACHED_COST as f64) as usize && !shape.is_linear;
+        let cache = Cache::new(samples.len(), if worthwhile { budget / 3 * 2 } else { 0 }, GROUP)?;
+        Ok(Self { gram, samples, packed: None, cache, budget })
+    }
+
+    pub fn shape(&self) -> Shape {
+        self.gram.shape()
+    }
+
+    /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
+    pub fn subset(&self, job: Job, kept: &[u32], likely: &[u32]) -> Result<Self> {
+        let budget = self.budget - self.cache.as_ref().map_or(0, Cache::bytes_used);
+        let mut subset = Self::new(self.gram, gather(&self.samples, kept), budget)?;
+        if let (Some(cache), Some(inherited)) = (&self.cache, &mut subset.cache) {
+            let known = likely.iter().filter_map(|&row| Some((row, cache.row(kept[row as usize])?)));
+            let (rows, sources): (Vec<_>, Vec<_>) = known.take(inherited.capacity()).unzip();
+            // An empty cache hands out its slots in order.
+            inherited.reserve(&rows);
+            let mut table = inherited.table();
+            let tasks = table.axis_chunks_iter_mut(Axis(0), GROUP).zip(sources.chunks(GROUP));
+            job.shared_if(rows.len() * kept.len() >= SHARED_WORK).for_each(tasks, |(mut lines, sources)| {
+                for (mut line, source) in lines.rows_mut().into_iter().zip(sources) {
+                    pick(source, kept, line.as_slice_mut().unwrap_or_default());
+                }
+                Ok(())
+            })?;
+        }
+        Ok(subset)
+    }
+
+    /// Subtracts the weighted sum of some distinct rows from `target`.
+    pub fn subtract(&mut self, run: &mut Run, rows: &[u32], weights: &[f64], target: &mut [f64]) -> Result<()> {
+        if rows.is_empty() {
+            return Ok(());
+        }
+        let packed = match &mut self.packed {
+            Some(packed) => packed,
+            empty => empty.insert(Packed::new(run.job, self.gram, &self.samples)?),
+        };
+        let Some(cache) = &mut self.cache else {
+            return packed.subtract(run, &gather(&self.samples, rows), weights, target);
+        };
+        let ((weights, scale), batch) = (scaled::<T>(weights), BATCH.min(cache.capacity() / GROUP * GROUP));
+        for (rows, weights) in rows.chunks(batch).zip(weights.chunks(batch)) {
+            let (slots, missing) = cache.reserve(rows);
+            run.work.kernel_values += (missing.len() * packed.len) as u64;
+            let job = shared::<T>(run.job, packed.shape, (missing.len() + 8 * rows.len() / packed.shape.cost) * packed.len);
+            let block = packed.columns.rows(job.shared_if(false), &gather(&self.samples, &gather(rows, &missing)))?;
+            let (stride, width) = (packed.shape.strip, packed.width(job));
+            let height = packed.shape.height.next_multiple_of(GROUP);
+            let mut table = cache.table();
+            let tasks = table.axis_chunks_iter_mut(Axis(1), width).zip(target.chunks_mut(width)).enumerate();
+            let scratch = || Buffer::<T>::small(height.min(missing.len()) * stride);
+            job.for_each_with(tasks, scratch, |out, (task, (mut table, target))| {
+                for strip in pieces(0..target.len(), stride) {
+                    let columns = task * width + strip.start..task * width + strip.end;
+                    for part in pieces(0..missing.len(), height) {
+                        block.fill(Window { rows: part.clone(), columns: columns.clone(), out, stride })?;
+                        for (&position, values) in missing[part].iter().zip(out.chunks(stride)) {
+                            let line = table.row_mut(slots[position as usize] as usize).into_slice().unwrap_or_default();
+                            line[strip.clone()].copy_from_slice(&values[..strip.len()]);
+                        }
+                    }
+                }
+                for (slots, weights) in slots.chunks(GROUP).zip(weights.chunks(GROUP)) {
+                    let mut lines: [&[T]; GROUP] = [&[]; GROUP];
+                    for (line, &slot) in lines.iter_mut().zip(slots) {
+                        *line = table.row(slot as usize).to_slice().unwrap_or_default();
+                    }
+                    subtract_group(weights, scale, target, #[inline(always)] |row| lines[row]);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Writes the square block on `rows`, which may repeat, a row every `stride` values.
+    pub fn write_block(&self, run: &mut Run, rows: &[u32], out: &mut [T], stride: usize) -> Result<()> {
+        let samples = gather(&self.samples, rows);
+        let cached = |position: usize| self.cache.as_ref()?.row(rows[position]);
+        let (known, new): (Vec<u32>, Vec<u32>) = (0..rows.len() as u32).partition(|&row| cached(row as usize).is_some());
+        if known.is_empty() {
+            return Packed::new(run.job, self.gram, &samples)?.write(run, &samples, out, stride);
+        }
+        let (new_samples, new_stride) = (gather(&samples, &new), new.len().next_multiple_of(PANEL));
+        let mut corner = Buffer::zeroed(new.len() * new_stride)?;
+        if !new.is_empty() {
+            Packed::new(run.job, self.gram, &new_samples)?.write(run, &new_samples, &mut corner, new_stride)?;
+        }
+        let job = run.job.shared_if(known.len() * rows.len() >= SHARED_WORK);
+        let (mut known_lines, mut new_lines) = (Vec::new(), Vec::new());
+        for (position, line) in out.chunks_mut(stride).take(rows.len()).enumerate() {
+            match cached(position) {
+                Some(source) => known_lines.push((line, source)),
+                None => new_lines.push(line),
+            }
+        }
+        job.for_each(known_lines.chunks_mut(GROUP), |lines| {
+            lines.iter_mut().for_each(|(line, source)| pick(source, rows, line));
+            Ok(())
+        })?;
+        // The rest of a new row is a column of the known ones.
+        for (part, lines) in known.chunks(GROUP).zip(known_lines.chunks(GROUP)) {
+            for (line, &row) in new_lines.iter_mut().zip(&new) {
+                part.iter().zip(lines).for_each(|(&column, known)| line[column as usize] = known.0[row as usize]);
+            }
+        }
+        for (line, values) in new_lines.iter_mut().zip(corner.chunks(new_stride.max(1))) {
+            new.iter().zip(values).for_each(|(&column, &value)| line[column as usize] = value);
+        }
+        Ok(())
+    }
+}
+
+fn pick<T: Copy>(source: &[T], indices: &[u32], out: &mut [T]) {
+    out.iter_mut().zip(indices).for_each(|(out, &index)| *out = source[index as usize]);
+}

@@ -1,0 +1,23 @@
+import pytest
+from sklearn.utils.estimator_checks import parametrize_with_checks
+from sklearn_suite import run_suite
+
+from kernelrs.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+
+EXEMPTIONS = {
+    "test_tweak_params": "private attribute: it overwrites _dual_coef_",
+    "test_probability_raises_futurewarning*": "a deprecation: probability=True stays supported",
+    "test_svc_nusvc_probA_probB_deprecated*": "a deprecation: probA_ and probB_ stay supported",
+    "test_svr_errors": "a fault of theirs: fit accepts a 1 x 1 kernel matrix for two samples",
+}
+
+
+def test_scikit_learns_own_svm_tests():
+    modules = ["sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"]
+    run_suite(modules, {"svm": ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]}, EXEMPTIONS)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+@parametrize_with_checks([SVC(), NuSVC(nu=0.3), SVR(), NuSVR(), OneClassSVM()])
+def test_estimator_checks(estimator, check):
+    check(estimator)
