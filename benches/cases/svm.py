@@ -11,7 +11,12 @@ from datasets import load
 from sklearn.metrics import pairwise
 from table import Case, Trial, WrongAnswer
 
-MODULES = {"kernelrs": "kernelrs.svm", "sklearn": "sklearn.svm", "intelex": "sklearnex.svm", "thundersvm": "thundersvm"}
+MODULES = {
+    "kernelrs": "kernelrs.svm",
+    "sklearn": "sklearn.svm",
+    "intelex": "sklearnex.svm",
+    "thundersvm": "thundersvm",
+}
 OURS = ("kernelrs", "kernelrs@avx2")
 PEERS = ("sklearn", "intelex-f32", "intelex-f64")
 
@@ -75,7 +80,9 @@ def true_gap(model, data):
     options = {"metric": model.kernel, "filter_params": True, "gamma": gamma, "coef0": model.coef0}
     support = np.flatnonzero(b)
     blocks = np.array_split(X, 1 + len(X) * len(support) // 4_000_000)
-    g = signs - np.concatenate([pairwise.pairwise_kernels(block, X[support], **options) @ b[support] for block in blocks])
+    g = signs - np.concatenate(
+        [pairwise.pairwise_kernels(block, X[support], **options) @ b[support] for block in blocks]
+    )
     slack = 1e-6 * model.C
     rises, falls = b < np.maximum(signs, 0) * model.C - slack, b > np.minimum(signs, 0) * model.C + slack
     return g[rises].max() - g[falls].min()
@@ -88,8 +95,15 @@ def training(estimator, source, parameters, folder, contestant):
         if estimator == "OneClassSVM":
             return f"outside {(model.predict(data.X_test) < 0).mean():.4f}"
         note = f"score {model.score(data.X_test, data.y_test):.4f}"
-        is_plain = isinstance(data.X, np.ndarray) and model.kernel != "precomputed" and contestant != "thundersvm"
-        if estimator == "SVC" and is_plain and len(model.classes_) == 2 and len(data.X) * len(model.support_) < 1e9:
+        is_plain = (
+            isinstance(data.X, np.ndarray) and model.kernel != "precomputed" and contestant != "thundersvm"
+        )
+        if (
+            estimator == "SVC"
+            and is_plain
+            and len(model.classes_) == 2
+            and len(data.X) * len(model.support_) < 1e9
+        ):
             gap = true_gap(model, data)
             if contestant == "kernelrs" and gap > model.tol:
                 raise WrongAnswer(f"gap {gap:.1e}")
@@ -104,7 +118,9 @@ def prediction(estimator, source, parameters, folder, contestant):
     model.fit(data.X, data.y)
     error = "wrong" if estimator == "SVC" else "mean error"
     differ = np.not_equal if estimator == "SVC" else lambda found, truth: abs(found - truth)
-    return Trial(lambda: model.predict(data.X_test), lambda found: f"{error} {differ(found, data.y_test).mean():.4f}")
+    return Trial(
+        lambda: model.predict(data.X_test), lambda found: f"{error} {differ(found, data.y_test).mean():.4f}"
+    )
 
 
 def one_row(n_support, folder, contestant):
@@ -140,7 +156,13 @@ def rbf_matrix(name, dtype, folder, contestant):
 
         rows = torch.from_numpy(X)
         norms = (rows * rows).sum(1) * -gamma
-        return torch.addmm(norms[None], rows, rows.T, alpha=2 * gamma).add_(norms[:, None]).clamp_(max=0).exp_().numpy()
+        return (
+            torch.addmm(norms[None], rows, rows.T, alpha=2 * gamma)
+            .add_(norms[:, None])
+            .clamp_(max=0)
+            .exp_()
+            .numpy()
+        )
 
     def check(matrix):
         exact = np.exp([-gamma * ((X.astype(float) - row) ** 2).sum(1) for row in X[::1000]])
@@ -157,7 +179,10 @@ def peers(name, estimator):
 
 
 def svm_rows(group, table, prepare, extra=()):
-    return [Case(group, name, OURS + peers(name, row[0]) + extra, functools.partial(prepare, *row)) for name, *row in table]
+    return [
+        Case(group, name, OURS + peers(name, row[0]) + extra, functools.partial(prepare, *row))
+        for name, *row in table
+    ]
 
 
 SMALL = [(name, {}) for name in ("SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM")]
@@ -166,12 +191,27 @@ BOTH = ("kernelrs", "sklearn")
 CASES = [
     *svm_rows("svm fit", MAIN, training, ("thundersvm",)),
     *svm_rows("svm fit, others", OTHERS, training),
-    *svm_rows("svm predict", [row for row in MAIN if row[0] not in TOO_LARGE_FOR_SKLEARN | {"magic C 1000"}], prediction),
-    *(Case("svm one row", f"{n} vectors", BOTH, functools.partial(one_row, n), 300) for n in (100, 10_000, 500_000)),
-    *(Case("svm 150 rows", f"{name} {given or ''}", BOTH, functools.partial(small_fit, name, given), 200) for name, given in SMALL),
+    *svm_rows(
+        "svm predict",
+        [row for row in MAIN if row[0] not in TOO_LARGE_FOR_SKLEARN | {"magic C 1000"}],
+        prediction,
+    ),
+    *(
+        Case("svm one row", f"{n} vectors", BOTH, functools.partial(one_row, n), 300)
+        for n in (100, 10_000, 500_000)
+    ),
+    *(
+        Case("svm 150 rows", f"{name} {given or ''}", BOTH, functools.partial(small_fit, name, given), 200)
+        for name, given in SMALL
+    ),
     Case("svm import", "time", BOTH, importing),
     *(
-        Case("rbf matrix", f"{name} {dtype}", (*OURS, "sklearn", "torch"), functools.partial(rbf_matrix, name, dtype))
+        Case(
+            "rbf matrix",
+            f"{name} {dtype}",
+            (*OURS, "sklearn", "torch"),
+            functools.partial(rbf_matrix, name, dtype),
+        )
         for name, dtype in itertools.product(("letter", "a9a", "fashion"), ("float32", "float64"))
     ),
 ]

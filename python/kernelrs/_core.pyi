@@ -91,7 +91,7 @@ class SvmTrainer:
         targets: NDArray[np.float64],
         weights: NDArray[np.float64],
         *,
-        n_classes: int,
+        class_weights: list[float],
         warm_start: tuple[NDArray[np.uint32], NDArray[np.float64], float] | None,
         threads: int,
         progress: _Progress | None,

@@ -57,6 +57,10 @@ def _canonical(X: Matrix) -> Matrix:
     return X
 
 
+def to_dense(X: Any) -> Any:
+    return X.toarray() if hasattr(X, "toarray") else X
+
+
 def to_core(X: Matrix) -> "_Samples":
     if isinstance(X, np.ndarray):
         return X

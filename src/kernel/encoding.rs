@@ -63,7 +63,9 @@ impl Frame {
         centre_dots: bool,
     ) -> Self {
         let (width, is_distance) = (survey.n_features as f64, leaf.measure() == Measure::SquaredDistance);
-        let expands = is_distance || leaf.measure() == Measure::Dot;
+        // Centring must save the linear kernel more than a digit.
+let centre_dots = centre_dots && survey.about_zero.mean > 16.0 * survey.about_centre.mean;
+let expands = is_distance || leaf.measure() == Measure::Dot;
         let frame = |layout, terms: f64, cost| Self {
             leaf: leaf.clone(),
             layout,
@@ -90,9 +92,7 @@ impl Frame {
                 Self { centre, ..frame(Layout::Dense, width, width) }
             }
         };
-        // Leaving out the centring must not cost the linear kernel many digits.
-        let may_skip_centre = !centre_dots || survey.about_zero.mean <= 16.0 * survey.about_centre.mean;
-        if expands && survey.centre.is_some() && may_skip_centre {
+        if expands && survey.centre.is_some() && !centre_dots {
             let mut others = vec![frame(Layout::SparseRows, survey.nonzeros, SPARSE_STEP * survey.nonzeros)];
             let usable =
                 |lattice: &Lattice| lattice.is_exact_in::<T>() && (is_distance || lattice.low == 0.0);

@@ -11,7 +11,9 @@ use super::jobs;
 use super::kernel::Kernel;
 use crate::runtime::Result;
 use crate::svm::solver::Stop;
-use crate::svm::{self, Basis, Coefficients, Outcome, Output, Settings, Sigmoid, Source, TrainingSet, WarmStart};
+use crate::svm::{
+    self, Basis, Coefficients, Outcome, Output, Settings, Sigmoid, Source, TrainingSet, WarmStart,
+};
 
 /// One of the five kinds of SVM, with its own parameters. They are checked in Python.
 #[pyclass(frozen, module = "kernelrs._core")]
@@ -81,7 +83,7 @@ impl SvmTrainer {
 
     /// `kernel` is a `Kernel` on the samples `x`, None if `x` is their kernel matrix, or a function that
     /// takes two vectors of row numbers and returns their block, in which case `x` is None.
-    #[pyo3(signature = (kernel, x, targets, weights, *, n_classes, warm_start, threads, progress))]
+    #[pyo3(signature = (kernel, x, targets, weights, *, class_weights, warm_start, threads, progress))]
     #[allow(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn train(
         &self,
@@ -89,7 +91,7 @@ impl SvmTrainer {
         x: Option<SamplesArgument>,
         targets: PyReadonlyArray1<f64>,
         weights: PyReadonlyArray1<f64>,
-        n_classes: usize,
+        class_weights: Vec<f64>,
         warm_start: Option<(PyReadonlyArray1<u32>, PyReadonlyArray2<f64>, f64)>,
         threads: usize,
         progress: Option<Py<PyAny>>,
@@ -107,9 +109,14 @@ impl SvmTrainer {
             Some(x) if kernel.is_none() => (Source::Precomputed(x), threads, 0),
             Some(x) => (Source::Computed(&kernel.cast::<Kernel>()?.get().0, x), threads, x.n_stored()),
         };
-        let set = TrainingSet { source, targets: targets.as_slice()?, weights: weights.as_slice()?, n_classes };
+        let set =
+            TrainingSet { source, targets: targets.as_slice()?, weights: weights.as_slice()?, class_weights: &class_weights };
         let warm = match &warm_start {
-            Some((support, values, bound)) => Some(WarmStart { support: support.as_slice()?, coefficients: values.as_array(), bound: *bound }),
+            Some((support, values, bound)) => Some(WarmStart {
+                support: support.as_slice()?,
+                coefficients: values.as_array(),
+                bound: *bound,
+            }),
             None => None,
         };
         let work = set.targets.len().saturating_mul(stored + 16 * set.targets.len());
@@ -124,7 +131,11 @@ pub struct SvmFit(pub svm::Fit);
 type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
 impl SvmFit {
-    fn per_pair<'py, T: numpy::Element>(&self, py: Python<'py>, value: impl Fn(&Outcome) -> T) -> Vector<'py, T> {
+    fn per_pair<'py, T: numpy::Element>(
+        &self,
+        py: Python<'py>,
+        value: impl Fn(&Outcome) -> T,
+    ) -> Vector<'py, T> {
         PyArray1::from_iter(py, self.0.outcomes.iter().map(value))
     }
 }
@@ -155,7 +166,10 @@ impl SvmFit {
     #[getter]
     fn sigmoids<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray2<f64>> {
         let sigmoids = &self.0.coefficients.sigmoids;
-        ndarray::Array2::from_shape_fn((2, sigmoids.len()), |(row, pair)| [sigmoids[pair].a, sigmoids[pair].b][row]).into_pyarray(py)
+        ndarray::Array2::from_shape_fn((2, sigmoids.len()), |(row, pair)| {
+            [sigmoids[pair].a, sigmoids[pair].b][row]
+        })
+        .into_pyarray(py)
     }
 
     #[getter]
@@ -231,7 +245,13 @@ impl SvmModel {
 
     /// One row per query. `output` is "pairs", "scores", "label" or "probabilities".
     #[pyo3(signature = (x, output, threads))]
-    fn apply<'py>(&self, py: Python<'py>, x: SamplesArgument, output: &str, threads: usize) -> PyResult<Bound<'py, PyArray2<f64>>> {
+    fn apply<'py>(
+        &self,
+        py: Python<'py>,
+        x: SamplesArgument,
+        output: &str,
+        threads: usize,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
         let output = match output {
             "pairs" => Output::Pairs,
             "scores" => Output::Scores,

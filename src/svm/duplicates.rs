@@ -21,17 +21,24 @@ pub fn representatives(job: Job, samples: Samples, targets: &[f64], weights: &[f
     first_with.reserve(hashes.len());
     let mut representatives: Vec<u32> = (0..)
         .zip(hashes.iter().zip(weights))
-        .map(|(row, (&hash, &weight))| if weight > 0.0 { *first_with.entry(hash).or_insert(row) } else { row })
+        .map(
+            |(row, (&hash, &weight))| if weight > 0.0 { *first_with.entry(hash).or_insert(row) } else { row },
+        )
         .collect();
-    job.for_each(samples.blocks().zip(representatives.chunks_mut(samples.rows_per_task())), |(rows, firsts)| {
-        vectorized!(|_| for (row, first) in rows.zip(firsts) {
-            let other = *first as usize;
-            if other != row && !(targets[other] == targets[row] && equal(samples.row(other), samples.row(row))) {
-                *first = row as u32;
-            }
-        });
-        Ok(())
-    })?;
+    job.for_each(
+        samples.blocks().zip(representatives.chunks_mut(samples.rows_per_task())),
+        |(rows, firsts)| {
+            vectorized!(|_| for (row, first) in rows.zip(firsts) {
+                let other = *first as usize;
+                if other != row
+                    && !(targets[other] == targets[row] && equal(samples.row(other), samples.row(row)))
+                {
+                    *first = row as u32;
+                }
+            });
+            Ok(())
+        },
+    )?;
     Ok(representatives)
 }
 
@@ -39,7 +46,8 @@ pub fn representatives(job: Job, samples: Samples, targets: &[f64], weights: &[f
 fn mix(value: f64, position: usize) -> u64 {
     // Zeros add nothing, whether stored or not, and whatever their sign.
     let bits = if value == 0.0 { 0 } else { value.to_bits() };
-    let product = (bits ^ bits >> 32).wrapping_mul((2 * position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let product =
+        (bits ^ bits >> 32).wrapping_mul((2 * position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     product ^ product >> 29
 }
 

@@ -7,11 +7,24 @@ use crate::runtime::{Error, Job, Result};
 #[derive(Clone, Copy, Debug)]
 pub enum Formulation {
     /// The loss is C max(0, 1 - y f), or (C / 2) max(0, 1 - y f)^2 if `squared`.
-    CSvc { c: f64, squared: bool },
-    NuSvc { nu: f64 },
-    EpsilonSvr { c: f64, epsilon: f64 },
-    NuSvr { c: f64, nu: f64 },
-    OneClass { nu: f64 },
+    CSvc {
+        c: f64,
+        squared: bool,
+    },
+    NuSvc {
+        nu: f64,
+    },
+    EpsilonSvr {
+        c: f64,
+        epsilon: f64,
+    },
+    NuSvr {
+        c: f64,
+        nu: f64,
+    },
+    OneClass {
+        nu: f64,
+    },
 }
 
 /// Distinct samples. In classification the targets are 1 and then -1.
@@ -44,7 +57,10 @@ pub struct Machine {
 pub enum Start<'a> {
     Cold,
     /// Coefficients of a decision function, one per point, found under some `bound`. Any will do.
-    Guess { coefficients: &'a [f64], bound: f64 },
+    Guess {
+        coefficients: &'a [f64],
+        bound: f64,
+    },
     /// A machine on the same samples, whose weights may differ.
     From(&'a Machine),
 }
@@ -79,7 +95,11 @@ impl Formulation {
         let column: Vec<u32> = (0..copies).flat_map(|_| 0..len as u32).collect();
         let for_each = |value: &dyn Fn(f64, usize) -> f64| -> Vec<f64> {
             let sign = |variable| if variable < negatives { 1.0 } else { -1.0 };
-            column.iter().enumerate().map(|(variable, &point)| value(sign(variable), point as usize)).collect()
+            column
+                .iter()
+                .enumerate()
+                .map(|(variable, &point)| value(sign(variable), point as usize))
+                .collect()
         };
         let bound = |point: usize| if weights[point] > 0.0 { self.bound() * weights[point] } else { 0.0 };
         let g = match self {
@@ -95,7 +115,7 @@ impl Formulation {
         };
         let (split, sums) = match self {
             Self::NuSvc { nu } => {
-                // A fold may hold too little of a class for a nu that suits the whole.
+                // Class weights, or a fold, may leave too little of a class for the nu that was checked.
                 let positive = weights[..positives].iter().sum::<f64>();
                 let sum = (nu * total / 2.0).min(positive).min(total - positive);
                 (negatives, [sum, -sum])
@@ -118,28 +138,43 @@ impl Formulation {
             scale = if size > 0.0 { (problem.sums[0] - problem.sums[1]) / size } else { 0.0 };
         } else if bound.is_finite() && self.bound().is_finite() {
             // Coefficients at the bound follow C, and free ones hardly depend on it: go with the majority.
-            let support = || coefficients.iter().zip(&points.weights).filter(|(coefficient, _)| **coefficient != 0.0);
-            let bounded = support().filter(|&(coefficient, weight)| coefficient.abs() >= 0.999 * bound * weight);
+            let support =
+                || coefficients.iter().zip(&points.weights).filter(|(coefficient, _)| **coefficient != 0.0);
+            let bounded =
+                support().filter(|&(coefficient, weight)| coefficient.abs() >= 0.999 * bound * weight);
             scale = if 2 * bounded.count() > support().count() { self.bound() / bound } else { 1.0 };
         }
         problem.variables.column.iter().map(|&point| scale * coefficients[point as usize]).collect()
     }
 
-    pub fn train(self, job: Job, grams: &Grams, points: &Points, start: Start, tol: f64, limits: Limits) -> Result<Machine> {
-        let has_weight = |sign: f64| points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0);
+    pub fn train(
+        self,
+        job: Job,
+        grams: &Grams,
+        points: &Points,
+        start: Start,
+        tol: f64,
+        limits: Limits,
+    ) -> Result<Machine> {
+        let has_weight = |sign: f64| {
+            points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0)
+        };
         if self.is_classifier() && !(has_weight(1.0) && has_weight(-1.0)) {
             return Ok(Machine::constant(points, f64::from(has_weight(1.0)) - f64::from(has_weight(-1.0))));
         }
         let problem = self.problem(points);
         let start = match start {
-            Start::Guess { coefficients, bound } => (problem.feasible(&self.variables_for(&problem, points, coefficients, bound)), None),
+            Start::Guess { coefficients, bound } => {
+                (problem.feasible(&self.variables_for(&problem, points, coefficients, bound)), None)
+            }
             Start::From(Machine { state: Some(state), .. }) => (problem.feasible(&state.b), Some(state)),
             _ => (problem.feasible(&[]), None),
         };
         let tolerance = match self {
-            Self::NuSvc { .. } => {
-                Tolerance::OfMargin { share: tol, mean_weight: points.weights.iter().sum::<f64>() / points.weights.len() as f64 }
-            }
+            Self::NuSvc { .. } => Tolerance::OfMargin {
+                share: tol,
+                mean_weight: points.weights.iter().sum::<f64>() / points.weights.len() as f64,
+            },
             Self::OneClass { .. } => Tolerance::Absolute(tol * problem.sums[0].min(1.0)),
             _ => Tolerance::Absolute(tol),
         };
@@ -160,7 +195,8 @@ impl Formulation {
             coefficients[point as usize] += b;
         }
         // What rounding may do to a decision value.
-        let noise = 1e-13 * solution.kernel_scale.max(f64::MIN_POSITIVE.sqrt()) * problem.sums[0] + 1e-13 * first.abs();
+        let noise = 1e-13 * solution.kernel_scale.max(f64::MIN_POSITIVE.sqrt()) * problem.sums[0]
+            + 1e-13 * first.abs();
         let (scale, intercept) = match self {
             Self::NuSvc { .. } => {
                 let margin = ((second - first) / 2.0).max(noise);
@@ -191,7 +227,17 @@ impl Formulation {
 impl Machine {
     fn constant(points: &Points, intercept: f64) -> Self {
         let (coefficients, work) = (vec![0.0; points.samples.len()], Work::default());
-        Self { coefficients, scale: 1.0, intercept, gap: 0.0, objective: 0.0, margin: f64::INFINITY, stop: Stop::Converged, work, state: None }
+        Self {
+            coefficients,
+            scale: 1.0,
+            intercept,
+            gap: 0.0,
+            objective: 0.0,
+            margin: f64::INFINITY,
+            stop: Stop::Converged,
+            work,
+            state: None,
+        }
     }
 
     /// The decision value at one of the points, to the accuracy of the descent.

@@ -31,7 +31,10 @@ impl Coefficients {
         let (k, n_pairs) = (self.counts.len(), pairs(self.counts.len()).count().max(1));
         let total = self.counts.iter().fold(0_usize, |total, &count| total.saturating_add(count));
         ensure!(
-            k > 0 && self.values.dim() == ((k - 1).max(1), total) && self.intercepts.len() == n_pairs && [0, n_pairs].contains(&self.sigmoids.len()),
+            k > 0
+                && self.values.dim() == ((k - 1).max(1), total)
+                && self.intercepts.len() == n_pairs
+                && [0, n_pairs].contains(&self.sigmoids.len()),
             "the coefficients, intercepts and counts of support vectors do not match"
         );
         ensure!(
@@ -63,7 +66,9 @@ pub fn linear_weights(coefficients: &Coefficients, samples: Samples, support: &[
         for (values, &pair) in coefficients.values.rows().into_iter().zip(&served) {
             let mut weights = weights.column_mut(pair);
             for vector in vectors.clone().filter(|&vector| values[vector] != 0.0) {
-                samples.row(support[vector] as usize).for_each_nonzero(|feature, x| weights[feature] += values[vector] * x);
+                samples
+                    .row(support[vector] as usize)
+                    .for_each_nonzero(|feature, x| weights[feature] += values[vector] * x);
             }
         }
     }
@@ -107,23 +112,38 @@ impl Model {
         coefficients.check()?;
         let (n_support, n_pairs) = (coefficients.values.ncols(), coefficients.intercepts.len());
         let segments = || {
-            let segment = |(columns, outputs): (Range<usize>, _)| {
-                Segment { weights: coefficients.values.slice(s![.., columns.clone()]).to_owned(), columns, outputs }
+            let segment = |(columns, outputs): (Range<usize>, _)| Segment {
+                weights: coefficients.values.slice(s![.., columns.clone()]).to_owned(),
+                columns,
+                outputs,
             };
             coefficients.classes().into_iter().map(segment).collect()
         };
         let decider = match basis {
             Basis::Vectors(kernel, vectors) => {
-                ensure!(vectors.n_rows() == n_support, "the support vectors and their coefficients do not match");
+                ensure!(
+                    vectors.n_rows() == n_support,
+                    "the support vectors and their coefficients do not match"
+                );
                 // Training centres only data that is narrower than this allows.
-                if kernel.is_linear() && (vectors.n_features() * n_pairs <= 1 << 26 || vectors.n_features() <= 32 * vectors.n_stored()) {
+                if kernel.is_linear()
+                    && (vectors.n_features() * n_pairs <= 1 << 26
+                        || vectors.n_features() <= 32 * vectors.n_stored())
+                {
                     Decider::Linear(linear_weights(&coefficients, vectors, &all(n_support)))
                 } else {
-                    Decider::Expansion(Box::new(Expansion::new(job, kernel.clone(), vectors, segments(), n_pairs)?))
+                    Decider::Expansion(Box::new(Expansion::new(
+                        job,
+                        kernel.clone(),
+                        vectors,
+                        segments(),
+                        n_pairs,
+                    )?))
                 }
             }
             Basis::Columns(support, width) => {
-                let fits = support.len() == n_support && support.iter().all(|&column| (column as usize) < width);
+                let fits =
+                    support.len() == n_support && support.iter().all(|&column| (column as usize) < width);
                 ensure!(fits, "the support and its coefficients do not match");
                 Decider::Given { support, width, segments: segments() }
             }
@@ -153,7 +173,10 @@ impl Model {
 
     /// Writes a row of `width(output)` values for each query.
     pub fn apply(&self, job: Job, queries: Samples, output: Output, out: &mut [f64]) -> Result<()> {
-        ensure!(output != Output::Probabilities || !self.sigmoids.is_empty(), "the model has no probabilities");
+        ensure!(
+            output != Output::Probabilities || !self.sigmoids.is_empty(),
+            "the model has no probabilities"
+        );
         let rows = all(queries.n_rows());
         let Decider::Expansion(expansion) = &self.decider else {
             self.check_direct(job, queries)?;
@@ -197,7 +220,11 @@ impl Model {
             Decider::Given { width, .. } => *width,
             Decider::Expansion(_) => queries.n_features(),
         };
-        ensure!(queries.n_features() == expected, "X has {} features, but the model expects {expected}", queries.n_features());
+        ensure!(
+            queries.n_features() == expected,
+            "X has {} features, but the model expects {expected}",
+            queries.n_features()
+        );
         queries.check_finite(job, "X")
     }
 
@@ -214,7 +241,9 @@ impl Model {
                         *sum = total;
                     } else {
                         row.for_each_nonzero(|feature, x| {
-                            sums.iter_mut().zip(&weights[feature * n_pairs..]).for_each(|(sum, weight)| *sum += x * weight);
+                            sums.iter_mut()
+                                .zip(&weights[feature * n_pairs..])
+                                .for_each(|(sum, weight)| *sum += x * weight);
                         });
                     }
                 });
@@ -222,7 +251,8 @@ impl Model {
             Decider::Given { support, width, segments } => {
                 let mut scratch = vec![0.0; *width];
                 for (row, sums) in queries {
-                    let values = ndarray::Array1::from(crate::kernel::gather(row.to_dense(&mut scratch), support));
+                    let values =
+                        ndarray::Array1::from(crate::kernel::gather(row.to_dense(&mut scratch), support));
                     for Segment { columns, outputs, weights } in segments {
                         for (weights, &pair) in weights.rows().into_iter().zip(outputs) {
                             sums[pair] += weights.dot(&values.slice(s![columns.clone()]));
@@ -235,17 +265,32 @@ impl Model {
     }
 
     /// Has `sums` add up the pairs' values for bands of rows, and turns them into the output.
-    fn finish(&self, job: Job, rows: &[u32], output: Output, out: &mut [f64], sums: impl Fn(&[u32], &mut [f64]) -> Result<()> + Sync) -> Result<()> {
+    fn finish(
+        &self,
+        job: Job,
+        rows: &[u32],
+        output: Output,
+        out: &mut [f64],
+        sums: impl Fn(&[u32], &mut [f64]) -> Result<()> + Sync,
+    ) -> Result<()> {
         let (band, width, n_pairs) = (band(job, rows.len()), self.width(output), self.intercepts.len());
         job.for_each(rows.chunks(band).zip(out.chunks_mut(band * width)), |(rows, out)| {
             let (mut values, mut scratch) = (vec![0.0; rows.len() * n_pairs], Vec::new());
             sums(rows, &mut values)?;
             for (decisions, out) in values.chunks_mut(n_pairs).zip(out.chunks_mut(width)) {
-                decisions.iter_mut().zip(&self.intercepts).for_each(|(decision, intercept)| *decision += intercept);
-                ensure!(decisions.iter().all(|value| value.is_finite()), "The kernel's values are too large or undefined on X.");
+                decisions
+                    .iter_mut()
+                    .zip(&self.intercepts)
+                    .for_each(|(decision, intercept)| *decision += intercept);
+                ensure!(
+                    decisions.iter().all(|value| value.is_finite()),
+                    "The kernel's values are too large or undefined on X."
+                );
                 match output {
                     Output::Pairs => out.copy_from_slice(decisions),
-                    Output::Label => out[0] = self.sure_label(|pair| (decisions[pair], -1.0)).unwrap_or(0) as f64,
+                    Output::Label => {
+                        out[0] = self.sure_label(|pair| (decisions[pair], -1.0)).unwrap_or(0) as f64
+                    }
                     Output::Scores => scores(decisions, &mut scratch, out),
                     Output::Probabilities => couple(&self.sigmoids, decisions, &mut scratch, out),
                 }
@@ -272,7 +317,8 @@ impl Model {
         }
         let rank = |class: usize, votes: u32| (votes, std::cmp::Reverse(class));
         let winner = (0..self.n_classes).max_by_key(|&class| rank(class, votes[class].0))?;
-        let beaten = |class: usize| class == winner || rank(class, votes[class].1) < rank(winner, votes[winner].0);
+        let beaten =
+            |class: usize| class == winner || rank(class, votes[class].1) < rank(winner, votes[winner].0);
         (0..self.n_classes).all(beaten).then_some(winner)
     }
 }

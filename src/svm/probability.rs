@@ -23,7 +23,9 @@ impl Sigmoid {
         // The loss, its gradient and its Hessian.
         let evaluate = |Self { a, b }: Self| {
             let mut sums = [0.0, 0.0, 0.0, 1e-12, 0.0, 1e-12];
-            for (&f, target) in classes.iter().flat_map(|&(values, target)| values.iter().map(move |f| (f, target))) {
+            for (&f, target) in
+                classes.iter().flat_map(|&(values, target)| values.iter().map(move |f| (f, target)))
+            {
                 let z = a * f + b;
                 let small = (-z.abs()).exp();
                 let p = if z >= 0.0 { small } else { 1.0 } / (1.0 + small);
@@ -41,7 +43,8 @@ impl Sigmoid {
             let determinant = haa * hbb - hab * hab;
             let (da, db) = ((hab * gb - hbb * ga) / determinant, (hab * ga - haa * gb) / determinant);
             let decrease = -(ga * da + gb * db);
-            let lengths = (0..34).map(|halvings| 0.5_f64.powi(halvings)).take_while(|_| decrease > 1e-12 * loss);
+            let lengths =
+                (0..34).map(|halvings| 0.5_f64.powi(halvings)).take_while(|_| decrease > 1e-12 * loss);
             let accepted = lengths.into_iter().find_map(|length| {
                 let trial = Self { a: best.a + length * da, b: best.b + length * db };
                 Some((trial, evaluate(trial))).filter(|(_, sums)| sums[0] < loss - 1e-4 * length * decrease)
@@ -100,14 +103,24 @@ mod tests {
         for truth in [vec![0.3_f64, 0.7], vec![0.5, 0.05, 0.25, 0.2]] {
             let decisions: Vec<f64> = pairs(truth.len()).map(|(i, j)| (truth[i] / truth[j]).ln()).collect();
             let mut found = vec![0.0; truth.len()];
-            couple(&vec![Sigmoid { a: -1.0, b: 0.0 }; decisions.len()], &decisions, &mut Vec::new(), &mut found);
-            assert!(found.iter().zip(&truth).all(|(found, truth)| (found - truth).abs() < 1e-12), "{found:?}");
+            couple(
+                &vec![Sigmoid { a: -1.0, b: 0.0 }; decisions.len()],
+                &decisions,
+                &mut Vec::new(),
+                &mut found,
+            );
+            assert!(
+                found.iter().zip(&truth).all(|(found, truth)| (found - truth).abs() < 1e-12),
+                "{found:?}"
+            );
         }
     }
 
     #[test]
     fn two_distinct_values_are_fitted_to_the_softened_targets() {
         let sigmoid = Sigmoid::fit(&[2.0; 8], &[-1.0; 3]);
-        assert!((sigmoid.probability(2.0) - 0.9).abs() < 1e-6 && (sigmoid.probability(-1.0) - 0.2).abs() < 1e-6);
+        assert!(
+            (sigmoid.probability(2.0) - 0.9).abs() < 1e-6 && (sigmoid.probability(-1.0) - 0.2).abs() < 1e-6
+        );
     }
 }

@@ -31,10 +31,24 @@ pub struct TrainingSet<'a> {
     pub source: Source<'a>,
     /// Class numbers, regression targets, or anything constant for one class.
     pub targets: &'a [f64],
-    /// Class weights included. None is negative.
+    /// None is negative.
     pub weights: &'a [f64],
-    /// 1 unless classifying.
-    pub n_classes: usize,
+    /// One per class, or a single one unless classifying.
+    pub class_weights: &'a [f64],
+}
+
+impl TrainingSet<'_> {
+    fn n_classes(&self) -> usize {
+        self.class_weights.len()
+    }
+
+    fn label(&self, sample: usize) -> usize {
+        if self.n_classes() == 1 { 0 } else { self.targets[sample] as usize }
+    }
+
+    fn weight(&self, sample: usize) -> f64 {
+        self.weights[sample] * self.class_weights[self.label(sample)]
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -108,11 +122,17 @@ pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmS
     let classes = classes(job, set, settings.formulation)?;
     let polish = classes.iter().map(|class| class.distinct.len()).sum::<usize>() <= SMALL;
     let grams = match set.source {
-        Source::Computed(kernel, samples) => Grams::computed(job, kernel, samples, settings.formulation.sums_to_zero(), !polish)?,
+        Source::Computed(kernel, samples) => {
+            Grams::computed(job, kernel, samples, settings.formulation.sums_to_zero(), !polish)?
+        }
         Source::Precomputed(matrix) => Grams::precomputed(matrix),
         Source::Callback(callback) => Grams::callback(callback),
     };
-    let problems: Vec<Vec<usize>> = if set.n_classes == 1 { vec![vec![0]] } else { pairs(set.n_classes).map(|(i, j)| vec![i, j]).collect() };
+    let problems: Vec<Vec<usize>> = if set.n_classes() == 1 {
+        vec![vec![0]]
+    } else {
+        pairs(set.n_classes()).map(|(i, j)| vec![i, j]).collect()
+    };
     let limits = Limits {
         max_steps: settings.max_steps,
         deadline,
@@ -128,8 +148,12 @@ pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmS
 
 fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<Vec<Class>> {
     let n = set.targets.len();
-    let is_class = |&target: &f64| (target as usize) < set.n_classes && target >= 0.0;
-    let labels_fit = if formulation.is_classifier() { set.n_classes > 1 && set.targets.iter().all(is_class) } else { set.n_classes == 1 };
+    let is_class = |&target: &f64| (target as usize) < set.n_classes() && target >= 0.0;
+    let labels_fit = if formulation.is_classifier() {
+        set.n_classes() > 1 && set.targets.iter().all(is_class)
+    } else {
+        set.n_classes() == 1
+    };
     ensure!(labels_fit && set.weights.len() == n, "the targets and weights do not match");
     if let Source::Computed(_, samples) | Source::Precomputed(samples) = set.source {
         ensure!(samples.n_rows() == n, "X has {} samples, but y has {n}", samples.n_rows());
@@ -142,10 +166,11 @@ fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<Vec<
         Source::Precomputed(matrix) => check_gram_matrix(job, matrix).map(|()| all(n))?,
         Source::Callback(_) => all(n),
     };
-    let (mut classes, mut point_of) = ((0..set.n_classes).map(|_| Class::default()).collect::<Vec<_>>(), firsts);
-    let mut totals = vec![0.0; set.n_classes];
-    for sample in (0..n).filter(|&sample| set.weights[sample] > 0.0) {
-        let label = if set.n_classes == 1 { 0 } else { set.targets[sample] as usize };
+    let (mut classes, mut point_of) =
+        ((0..set.n_classes()).map(|_| Class::default()).collect::<Vec<_>>(), firsts);
+    let mut totals = vec![0.0; set.n_classes()];
+    for sample in (0..n).filter(|&sample| set.weight(sample) > 0.0) {
+        let label = set.label(sample);
         let (class, first) = (&mut classes[label], point_of[sample] as usize);
         point_of[sample] = if first == sample { class.distinct.len() as u32 } else { point_of[first] };
         if first == sample {
@@ -155,18 +180,28 @@ fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<Vec<
         class.points.push(point_of[sample]);
         totals[label] += set.weights[sample];
     }
-    totals.retain(|&total| total > 0.0);
-    ensure!(!totals.is_empty(), "Invalid input - all samples have zero or negative weights.");
-    let (least, most) = totals.iter().fold((f64::INFINITY, 0.0_f64), |(least, most), &total| (least.min(total), most.max(total)));
-    ensure!(most.is_finite(), "The sum of the weights is too large for float64.");
+    check_weights(formulation, &totals, set.class_weights)?;
+    Ok(classes)
+}
+
+/// `totals` are the classes' sums of sample weights.
+fn check_weights(formulation: Formulation, totals: &[f64], class_weights: &[f64]) -> Result<()> {
+    let present: Vec<usize> = (0..totals.len()).filter(|&class| totals[class] > 0.0).collect();
+    let weighted = |class: usize| totals[class] * class_weights[class];
+    ensure!(!present.is_empty(), "Invalid input - all samples have zero or negative weights.");
+    ensure!(present.iter().map(|&class| weighted(class)).sum::<f64>().is_finite(), "The weights are too large to sum.");
     let one_class = "Invalid input - all samples with positive weights belong to the same class";
     if let Formulation::NuSvc { nu } = formulation {
-        ensure!(totals.len() > 1, "{one_class}, so the specified nu is infeasible.");
-        let limit = 2.0 * least / (least + most);
-        ensure!(nu <= limit * (1.0 + 1e-12), "specified nu is infeasible: with classes of weight {least} and {most} it can be at most {limit}");
+        ensure!(present.len() > 1, "{one_class}, so the specified nu is infeasible.");
+        // Class weights may widen the range of nu. Where they narrow it, a pair takes the largest that it can.
+        let largest_nu = |first: f64, second: f64| 2.0 * first.min(second) / (first + second);
+        let limit = pairs(present.len()).map(|(i, j)| (present[i], present[j])).fold(1.0, |limit, (i, j)| {
+            largest_nu(totals[i], totals[j]).max(largest_nu(weighted(i), weighted(j))).min(limit)
+        });
+        ensure!(nu <= limit * (1.0 + 1e-12), "specified nu is infeasible: the sizes of the classes allow at most {limit}");
     }
-    ensure!(totals.len() > 1 || set.n_classes == 1, "{one_class}.");
-    Ok(classes)
+    ensure!(present.len() > 1 || totals.len() == 1, "{one_class}.");
+    Ok(())
 }
 
 impl Training<'_> {
@@ -183,26 +218,44 @@ impl Training<'_> {
             let coefficients = warm.as_ref()?.coefficients;
             let support = classes.iter().zip(classes.iter().rev()).map(|(&class, &other)| {
                 let row = coefficient_row(class, other);
-                let known = |&sample: &u32| Some((sample, *coefficients.get((row, position_of[sample as usize] as usize))?));
-                self.classes[class].members.iter().filter_map(known).filter(|known| known.1.is_finite()).collect()
+                let known = |&sample: &u32| {
+                    Some((sample, *coefficients.get((row, position_of[sample as usize] as usize))?))
+                };
+                self.classes[class]
+                    .members
+                    .iter()
+                    .filter_map(known)
+                    .filter(|known| known.1.is_finite())
+                    .collect()
             });
             Some((support.collect(), warm.as_ref()?.bound))
         };
         let (finished, stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
         let mut solved: Vec<Option<Pair>> = problems.iter().map(|_| None).collect();
         loop {
-            let is_pending = |pair: &Option<Pair>| pair.as_ref().is_none_or(|pair| pair.outcome.stop == Stop::MaxTime);
-            let pending: Vec<_> = solved.iter_mut().enumerate().filter(|(_, pair)| is_pending(pair)).collect();
+            let is_pending =
+                |pair: &Option<Pair>| pair.as_ref().is_none_or(|pair| pair.outcome.stop == Stop::MaxTime);
+            let pending: Vec<_> =
+                solved.iter_mut().enumerate().filter(|(_, pair)| is_pending(pair)).collect();
             let count = pending.len();
             job.for_each(pending.into_iter().enumerate(), |(turn, (index, slot))| {
                 let (now, share) = (Instant::now(), (job.threads() as f64 / (count - turn) as f64).min(1.0));
-                let deadline = self.limits.deadline.map(|deadline| now + deadline.saturating_duration_since(now).mul_f64(share));
+                let deadline = self
+                    .limits
+                    .deadline
+                    .map(|deadline| now + deadline.saturating_duration_since(now).mul_f64(share));
                 let deadline = if stopped.load(Relaxed) { Some(now) } else { deadline };
                 let (guess, earlier) = match slot.take() {
-                    Some(pair) => (Some((pair.support, self.settings.formulation.bound())), pair.outcome.work),
+                    Some(pair) => {
+                        (Some((pair.support, self.settings.formulation.bound())), pair.outcome.work)
+                    }
                     None => (warm_support(&problems[index]), Work::default()),
                 };
-                let limits = Limits { deadline, max_steps: self.limits.max_steps.saturating_sub(earlier.steps), ..self.limits };
+                let limits = Limits {
+                    deadline,
+                    max_steps: self.limits.max_steps.saturating_sub(earlier.steps),
+                    ..self.limits
+                };
                 let pair = slot.insert(self.solve(job, &problems[index], index, guess, limits)?);
                 pair.outcome.work += earlier;
                 if stopped.load(Relaxed) && pair.outcome.stop == Stop::MaxTime {
@@ -210,37 +263,62 @@ impl Training<'_> {
                 } else if pair.outcome.stop != Stop::MaxTime && !stopped.load(Relaxed) {
                     let fraction = (finished.fetch_add(1, Relaxed) + 1) as f64 / problems.len() as f64;
                     let progress = Progress { step: "pair", fraction, value: pair.outcome.gap };
-                    stopped.fetch_or(pair.outcome.stop == Stop::Callback || job.report(progress)? == Flow::Stop, Relaxed);
+                    stopped.fetch_or(
+                        pair.outcome.stop == Stop::Callback || job.report(progress)? == Flow::Stop,
+                        Relaxed,
+                    );
                 }
                 Ok(())
             })?;
-            if !solved.iter().any(is_pending) || stopped.load(Relaxed) || self.limits.deadline.is_none_or(|deadline| Instant::now() >= deadline) {
+            if !solved.iter().any(is_pending)
+                || stopped.load(Relaxed)
+                || self.limits.deadline.is_none_or(|deadline| Instant::now() >= deadline)
+            {
                 return Ok(solved.into_iter().flatten().collect());
             }
         }
     }
 
     /// Each member of the classes with the position of its point, class after class.
-    fn members<'b>(&'b self, classes: &'b [usize]) -> impl Iterator<Item = impl Iterator<Item = (u32, usize)>> {
+    fn members<'b>(
+        &'b self,
+        classes: &'b [usize],
+    ) -> impl Iterator<Item = impl Iterator<Item = (u32, usize)>> {
         classes.iter().scan(0, |offset, &class| {
             let (class, first) = (&self.classes[class], *offset);
             *offset += class.distinct.len();
-            Some(class.members.iter().zip(&class.points).map(move |(&sample, &point)| (sample, first + point as usize)))
+            Some(
+                class
+                    .members
+                    .iter()
+                    .zip(&class.points)
+                    .map(move |(&sample, &point)| (sample, first + point as usize)),
+            )
         })
     }
 
     fn summed_weights(&self, len: usize, members: impl Iterator<Item = (u32, usize)>) -> Vec<f64> {
         let mut weights = vec![0.0; len];
-        members.for_each(|(sample, point)| weights[point] += self.set.weights[sample as usize]);
+        members.for_each(|(sample, point)| weights[point] += self.set.weight(sample as usize));
         weights
     }
 
-    fn solve(&self, job: Job, classes: &[usize], index: usize, guess: Option<(Support, f64)>, limits: Limits) -> Result<Pair> {
+    fn solve(
+        &self,
+        job: Job,
+        classes: &[usize],
+        index: usize,
+        guess: Option<(Support, f64)>,
+        limits: Limits,
+    ) -> Result<Pair> {
         let Settings { formulation, tol, probability_seed, .. } = self.settings;
-        let samples: Vec<u32> = classes.iter().flat_map(|&class| &self.classes[class].distinct).copied().collect();
+        let samples: Vec<u32> =
+            classes.iter().flat_map(|&class| &self.classes[class].distinct).copied().collect();
         let mut targets = gather(self.set.targets, &samples);
         if formulation.is_classifier() {
-            targets.iter_mut().for_each(|target| *target = if *target as usize == classes[0] { 1.0 } else { -1.0 });
+            targets
+                .iter_mut()
+                .for_each(|target| *target = if *target as usize == classes[0] { 1.0 } else { -1.0 });
         }
         let weights = self.summed_weights(samples.len(), self.members(classes).flatten());
         let points = Points { samples, targets, weights };
@@ -248,16 +326,25 @@ impl Training<'_> {
             let mut coefficients = vec![0.0; points.samples.len()];
             for (members, known) in self.members(classes).zip(guess) {
                 let mut known = known.iter().peekable();
-                members.for_each(|(sample, point)| coefficients[point] += known.next_if(|known| known.0 == sample).map_or(0.0, |known| known.1));
+                members.for_each(|(sample, point)| {
+                    coefficients[point] +=
+                        known.next_if(|known| known.0 == sample).map_or(0.0, |known| known.1)
+                });
             }
             (coefficients, bound)
         });
-        let start = guess.as_ref().map_or(Start::Cold, |(coefficients, bound)| Start::Guess { coefficients, bound: *bound });
+        let start = guess
+            .as_ref()
+            .map_or(Start::Cold, |(coefficients, bound)| Start::Guess { coefficients, bound: *bound });
         let machine = formulation.train(job, &self.grams, &points, start, tol, limits)?;
         let Machine { intercept, gap, objective, margin, stop, work, .. } = machine;
         let mut outcome = Outcome { gap, objective, margin, stop, work };
-        let seed = probability_seed.filter(|_| formulation.is_classifier()).map(|seed| seed.wrapping_add(index as u64));
-        let sigmoid = seed.map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, &mut outcome)).transpose()?;
+        let seed = probability_seed
+            .filter(|_| formulation.is_classifier())
+            .map(|seed| seed.wrapping_add(index as u64));
+        let sigmoid = seed
+            .map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, &mut outcome))
+            .transpose()?;
         Ok(Pair { support: self.shares(classes, &points, &machine), intercept, sigmoid, outcome })
     }
 
@@ -267,7 +354,7 @@ impl Training<'_> {
         let formulation = self.settings.formulation;
         let mut left: Vec<f64> = machine.coefficients.iter().map(|coefficient| coefficient.abs()).collect();
         let mut share = |(sample, point): (u32, usize)| {
-            let (whole, weight) = (machine.coefficients[point], self.set.weights[sample as usize]);
+            let (whole, weight) = (machine.coefficients[point], self.set.weight(sample as usize));
             if left[point] <= 1e-12 * whole.abs() {
                 return None;
             }
@@ -284,7 +371,15 @@ impl Training<'_> {
 
     /// Fits a sigmoid to decision values from stratified folds. Each fold starts from the full solution, with
     /// its held-out members as variables of no weight, whose gradient is then their decision value.
-    fn calibrate(&self, job: Job, classes: &[usize], (points, full): (&Points, &Machine), seed: u64, limits: Limits, outcome: &mut Outcome) -> Result<Sigmoid> {
+    fn calibrate(
+        &self,
+        job: Job,
+        classes: &[usize],
+        (points, full): (&Points, &Machine),
+        seed: u64,
+        limits: Limits,
+        outcome: &mut Outcome,
+    ) -> Result<Sigmoid> {
         if full.state.is_none() {
             return Ok(Sigmoid::CERTAIN);
         }
@@ -299,21 +394,40 @@ impl Training<'_> {
         let deadline = if full.stop == Stop::Callback { Some(Instant::now()) } else { limits.deadline };
         let limits = Limits { report_rounds: false, cache_bytes, deadline, ..limits };
         let folds = job.map(0..FOLDS, |fold| {
-            let kept = members.iter().enumerate().filter(|(position, _)| position % FOLDS != fold).map(|(_, &member)| member);
-            let points = Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
-            self.settings.formulation.train(job, &self.grams, &points, Start::From(full), self.settings.tol, limits)
+            let kept = members
+                .iter()
+                .enumerate()
+                .filter(|(position, _)| position % FOLDS != fold)
+                .map(|(_, &member)| member);
+            let points =
+                Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
+            self.settings.formulation.train(
+                job,
+                &self.grams,
+                &points,
+                Start::From(full),
+                self.settings.tol,
+                limits,
+            )
         })?;
         if outcome.stop == Stop::Converged && folds.iter().any(|fold| fold.stop == Stop::MaxTime) {
             outcome.stop = Stop::MaxTime;
         }
-        let decisions: Vec<f64> = members.iter().enumerate().map(|(position, &(_, point))| folds[position % FOLDS].decision(point)).collect();
+        let decisions: Vec<f64> = members
+            .iter()
+            .enumerate()
+            .map(|(position, &(_, point))| folds[position % FOLDS].decision(point))
+            .collect();
         let (first, second) = decisions.split_at(self.classes[classes[0]].members.len());
         Ok(Sigmoid::fit(first, second))
     }
 
     fn assemble(&self, problems: &[Vec<usize>], solved: Vec<Pair>) -> Result<Fit> {
         let mut position_of = vec![u32::MAX; self.set.targets.len()];
-        solved.iter().flat_map(|pair| pair.support.iter().flatten()).for_each(|&(sample, _)| position_of[sample as usize] = 0);
+        solved
+            .iter()
+            .flat_map(|pair| pair.support.iter().flatten())
+            .for_each(|&(sample, _)| position_of[sample as usize] = 0);
         let (mut support, mut counts) = (Vec::new(), Vec::new());
         for class in &self.classes {
             let before = support.len();
@@ -321,11 +435,13 @@ impl Training<'_> {
             counts.push(support.len() - before);
         }
         (0..).zip(&support).for_each(|(position, &sample)| position_of[sample as usize] = position);
-        let mut values = Array2::zeros(((self.set.n_classes - 1).max(1), support.len()));
+        let mut values = Array2::zeros(((self.set.n_classes() - 1).max(1), support.len()));
         for (classes, pair) in problems.iter().zip(&solved) {
             for ((&class, &other), support) in classes.iter().zip(classes.iter().rev()).zip(&pair.support) {
                 let mut row = values.row_mut(coefficient_row(class, other));
-                support.iter().for_each(|&(sample, coefficient)| row[position_of[sample as usize] as usize] = coefficient);
+                support.iter().for_each(|&(sample, coefficient)| {
+                    row[position_of[sample as usize] as usize] = coefficient
+                });
             }
         }
         let intercepts = solved.iter().map(|pair| pair.intercept).collect();

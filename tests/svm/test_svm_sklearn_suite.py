@@ -17,7 +17,8 @@ def test_scikit_learns_own_svm_tests():
     run_suite(modules, {"svm": ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]}, EXEMPTIONS)
 
 
-@pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
+# Some checks have random labels on repeated rows, where NuSVC has no margin and says so.
+@pytest.mark.filterwarnings("ignore:.*a small nu")
 @parametrize_with_checks([SVC(), NuSVC(nu=0.3), SVR(), NuSVR(), OneClassSVM()])
 def test_estimator_checks(estimator, check):
     check(estimator)

@@ -5,7 +5,7 @@ from kernelrs.svm._classifiers import SVC, NuSVC
 from kernelrs.svm._one_class import OneClassSVM
 from kernelrs.svm._regressors import SVR, NuSVR
 
-__all__ = ["SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c"]  # noqa: F822
+__all__ = ["SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c"]
 
 __getattr__ = fall_back_to("sklearn.svm", __name__)
 publish(globals())

@@ -17,7 +17,7 @@ from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
 from kernelrs._progress import ProgressMixin, Report
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, MatrixLike, as_matrix, to_core, validate_samples, validate_weights
+from kernelrs._validation import Doubles, MatrixLike, as_matrix, to_core, to_dense, validate_samples, validate_weights
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._leaves import GAMMA, VarianceOverflowError
 from kernelrs.kernels._names import KERNEL, fitted_kernel, is_plain_callable, is_precomputed
@@ -98,8 +98,8 @@ class BaseSVM(ProgressMixin, Estimator):
     def _formulation(self) -> _core.Formulation:
         raise NotImplementedError
 
-    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, Doubles, int]:
-        """The targets and weights as the core takes them, and the number of classes."""
+    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, list[float]]:
+        """The targets as the core takes them, and the weight of each class."""
         raise NotImplementedError
 
     def _probability_seed(self) -> int | None:
@@ -123,22 +123,24 @@ class BaseSVM(ProgressMixin, Estimator):
             warnings.warn(self._explain(early_stop), ConvergenceWarning, stacklevel=3)
         return self
 
-    def _train(self, X: MatrixLike, y: Any, sample_weight: ArrayLike | None, report: Report | None) -> str | None:
+    def _train(
+        self, X: MatrixLike, y: Any, sample_weight: ArrayLike | None, report: Report | None
+    ) -> str | None:
         earlier = self._earlier_solution()
         if sp.issparse(X) and is_precomputed(self.kernel):
             raise TypeError("Sparse precomputed kernels are not supported.")
         if not is_plain_callable(self.kernel):
             X = validate_samples(self, X, reset=True)
         n_samples, threads = function_kernel.count(X), thread_count(self.n_jobs)
-        sample_weights = validate_weights(sample_weight, n_samples)
-        targets, weights, n_classes = self._targets(y, sample_weights)
-        self.kernel_ = self._fitted_kernel(X, targets, sample_weights, threads)
+        weights = validate_weights(sample_weight, n_samples)
+        targets, class_weights = self._targets(y, weights)
+        self.kernel_ = self._fitted_kernel(X, targets, weights, threads)
         formulation = self._formulation()
         fit = self._trainer(formulation).train(
             *self._kernel_source(X),
             targets,
             weights,
-            n_classes=n_classes,
+            class_weights=class_weights,
             warm_start=earlier if earlier and self.shape_fit_[0] <= n_samples else None,
             threads=threads,
             progress=report,
@@ -184,7 +186,9 @@ class BaseSVM(ProgressMixin, Estimator):
         _core.check_gram_matrix(function_kernel.evaluate(kernel, probe, probe))
 
         def block(rows: NDArray[np.uint32], columns: NDArray[np.uint32]) -> Doubles:
-            return function_kernel.evaluate(kernel, function_kernel.take(X, rows), function_kernel.take(X, columns))
+            return function_kernel.evaluate(
+                kernel, function_kernel.take(X, rows), function_kernel.take(X, columns)
+            )
 
         return block, None
 
@@ -197,12 +201,14 @@ class BaseSVM(ProgressMixin, Estimator):
         self.support_vectors_: Any = np.empty((0, 0))
         if isinstance(self.kernel_, Kernel):
             self.support_vectors_ = X[self.support_].astype(np.float64, copy=False)
-            if sp.issparse(X):
+            if not isinstance(X, np.ndarray):
                 self.dual_coef_ = type(X)(self.dual_coef_)
         self._function_basis = None
         if is_plain_callable(self.kernel_):
             keeps_all = self.shape_fit_[0] <= function_kernel.SMALL or not len(self.support_)
-            self._function_basis = function_kernel.take(X, np.arange(self.shape_fit_[0]) if keeps_all else self.support_)
+            self._function_basis = function_kernel.take(
+                X, np.arange(self.shape_fit_[0]) if keeps_all else self.support_
+            )
         self._sigmoids, self._bound, self._kernel_values = fit.sigmoids, formulation.bound, fit.kernel_values
         self.n_iter_ = fit.steps if len(self._n_support) > 1 else int(fit.steps[0])
         self.kkt_gap_, self.objective_, self.margin_ = fit.gaps, fit.objectives, fit.margins
@@ -221,25 +227,37 @@ class BaseSVM(ProgressMixin, Estimator):
             return f"Solver terminated early, as a callback asked. {gap}"
         cause = "a small nu, which leaves no margin" if "C" not in self._rules else "a large C"
         if early_stop == "max_time":
-            return f"Solver terminated early (max_time={self.max_time}). {gap} Unscaled features slow it, as does {cause}."
-        return f"Solver stalled at the limit of float64. {gap} The likely cause is unscaled features, a tiny tol or {cause}."
+            what = f"Solver terminated early (max_time={self.max_time})."
+            return f"{what} {gap} Unscaled features slow it, as does {cause}."
+        what = "Solver stalled at the limit of float64."
+        return f"{what} {gap} The likely cause is {cause}, unscaled features or a tiny tol."
 
     def _core_coefficients(self) -> Doubles:
-        values = self.dual_coef_.toarray() if sp.issparse(self.dual_coef_) else self.dual_coef_
-        return self._sign() * np.asarray(values, dtype=np.float64)
+        return self._sign() * np.asarray(to_dense(self.dual_coef_), dtype=np.float64)
 
     def _build_handle(self) -> _core.SvmModel:
-        if self._n_support.sum() != len(self.support_) or np.ndim(self.dual_coef_) != 2 or np.ndim(self.intercept_) != 1:
+        if (
+            self._n_support.sum() != len(self.support_)
+            or np.ndim(self.dual_coef_) != 2
+            or np.ndim(self.intercept_) != 1
+        ):
             raise ValueError(f"The internal representation of {type(self).__name__} was altered")
         basis: Any = self.support_.tolist(), self.shape_fit_[0]
         if isinstance(self.kernel_, Kernel):
-            vectors = as_matrix(self.support_vectors_) if len(self.support_) else np.empty((0, self.shape_fit_[1]))
+            vectors = (
+                as_matrix(self.support_vectors_) if len(self.support_) else np.empty((0, self.shape_fit_[1]))
+            )
             basis = self.kernel_._compiled(), to_core(vectors)
-        elif self._function_basis is not None and (kept := function_kernel.count(self._function_basis)) < basis[1]:
+        elif (
+            self._function_basis is not None
+            and (kept := function_kernel.count(self._function_basis)) < basis[1]
+        ):
             basis = list(range(kept)), kept
         intercepts = (self._sign() * np.asarray(self.intercept_)).tolist()
         counts, threads = self._n_support.tolist(), thread_count(self.n_jobs)
-        return _core.SvmModel(basis, counts, self._core_coefficients(), intercepts, self._sigmoids.tolist(), threads=threads)
+        return _core.SvmModel(
+            basis, counts, self._core_coefficients(), intercepts, self._sigmoids.tolist(), threads=threads
+        )
 
     def _apply(self, X: MatrixLike, output: str) -> Doubles:
         model: _core.SvmModel = self._handle()
@@ -270,9 +288,9 @@ class BaseSVM(ProgressMixin, Estimator):
         if not isinstance(getattr(self, "kernel_", None), Linear):
             raise AttributeError("coef_ is only available when fitted with a linear kernel")
         weights = self._pair_coefficients() @ self.support_vectors_
-        if sp.issparse(weights):
+        if not isinstance(weights, np.ndarray):
             weights = type(self.support_vectors_)(weights)
-        (weights.data if sp.issparse(weights) else weights).flags.writeable = False
+        (weights if isinstance(weights, np.ndarray) else weights.data).flags.writeable = False
         return weights
 
     def _pair_coefficients(self) -> "sp.csr_array[np.float64]":
@@ -282,7 +300,9 @@ class BaseSVM(ProgressMixin, Estimator):
         other = values.row + (values.row >= own)
         first, second = np.minimum(own, other), np.maximum(own, other)
         pair = first * n_classes - first * (first + 1) // 2 + second - first - 1
-        return sp.csr_array((values.data, (pair, values.col)), (max(1, math.comb(n_classes, 2)), values.shape[1]))
+        return sp.csr_array(
+            (values.data, (pair, values.col)), (max(1, math.comb(n_classes, 2)), values.shape[1])
+        )
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "support_")

@@ -26,20 +26,24 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         "random_state": rules.RANDOM_STATE,
     }
 
-    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, Doubles, int]:
+    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, list[float]]:
         self.classes_, labels = encode_labels(validate_target(self, y, len(weights)))
         if len(self.classes_) < 2:
-            raise ValueError(f"The number of classes has to be greater than one; got {len(self.classes_)} class")
+            raise ValueError(
+                f"The number of classes has to be greater than one; got {len(self.classes_)} class"
+            )
         self.class_weight_ = class_weights(self.class_weight, self.classes_, labels, weights)
-        if self.class_weight is not None:
-            weights = weights * self.class_weight_[labels]
-        return labels.astype(np.float64), weights, len(self.classes_)
+        return labels.astype(np.float64), self.class_weight_.tolist()
 
     def _wants_probabilities(self) -> bool:
         return bool(self.probability) and self.probability != "deprecated"
 
     def _probability_seed(self) -> int | None:
-        return int(check_random_state(self.random_state).randint(2**31 - 1)) if self._wants_probabilities() else None
+        return (
+            int(check_random_state(self.random_state).randint(2**31 - 1))
+            if self._wants_probabilities()
+            else None
+        )
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """For two classes a vector, positive for the second. Otherwise a column per class or per pair."""
@@ -55,7 +59,8 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             winners = self._apply(X, "scores").argmax(axis=1)
         else:
             winners = self._apply(X, "label").ravel().astype(np.intp)
-        return self.classes_.take(winners)
+        labels: NDArray[Any] = self.classes_.take(winners)
+        return labels
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: MatrixLike) -> Doubles:

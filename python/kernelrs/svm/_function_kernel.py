@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.utils import _safe_indexing, indexable
 
-from kernelrs._validation import Doubles, finite_doubles
+from kernelrs._validation import Doubles, finite_doubles, to_dense
 
 # Values that one call is asked for.
 BLOCK_VALUES = 1 << 22
@@ -25,8 +25,7 @@ def take(samples: Any, rows: NDArray[Any]) -> Any:
 
 
 def evaluate(function: Callable[[Any, Any], Any], left: Any, right: Any) -> Doubles:
-    values = function(left, right)
-    values = finite_doubles(values.toarray() if sp.issparse(values) else values, "from the kernel function")
+    values = finite_doubles(to_dense(function(left, right)), "from the kernel function")
     if values.shape != (shape := (count(left), count(right))):
         raise ValueError(f"The kernel function must return a matrix of shape {shape}, not {values.shape}.")
     return values
@@ -38,5 +37,9 @@ def row_blocks(function: Callable[[Any, Any], Any], samples: Any, basis: Any) ->
     if n_samples == 0:
         raise ValueError("Found 0 samples, but at least 1 is required.")
     for first in range(0, n_samples, height):
-        rows = samples if n_samples <= height else take(samples, np.arange(first, min(first + height, n_samples)))
+        rows = (
+            samples
+            if n_samples <= height
+            else take(samples, np.arange(first, min(first + height, n_samples)))
+        )
         yield evaluate(function, rows, basis)

@@ -47,8 +47,8 @@ class OneClassSVM(OutlierMixin, BaseSVM):
     def _formulation(self) -> _core.Formulation:
         return _core.Formulation.one_class(self.nu)
 
-    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, Doubles, int]:
-        return np.zeros(len(weights)), weights, 1
+    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, list[float]]:
+        return np.zeros(len(weights)), [1.0]
 
     def _adopt(self, fit: _core.SvmFit, X: Any, formulation: _core.Formulation) -> None:
         super()._adopt(fit, X, formulation)

@@ -11,8 +11,8 @@ from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM
 
 
 class BaseSVR(RegressorMixin, BaseSVM):
-    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, Doubles, int]:
-        return finite_doubles(validate_target(self, y, len(weights)), "y"), weights, 1
+    def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, list[float]]:
+        return finite_doubles(validate_target(self, y, len(weights)), "y"), [1.0]
 
     def predict(self, X: MatrixLike) -> Doubles:
         """The regression function, in float64."""

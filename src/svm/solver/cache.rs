@@ -75,6 +75,7 @@ impl<T: Real> Cache<T> {
 
     /// One row per slot, padded to whole panels.
     pub fn table(&mut self) -> ArrayViewMut2<'_, T> {
-        ArrayViewMut2::from_shape((self.capacity, self.stride), &mut self.values).expect("the buffer has this size")
+        ArrayViewMut2::from_shape((self.capacity, self.stride), &mut self.values)
+            .expect("the buffer has this size")
     }
 }

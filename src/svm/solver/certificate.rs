@@ -56,7 +56,8 @@ pub fn solve(
     if let Some(known) = known {
         variables.b.clone_from(&known.b);
         for variable in 0..variables.len() {
-            variables.g[variable] -= known.outputs[variable] + variables.shift_of(variable) * known.b[variable];
+            variables.g[variable] -=
+                known.outputs[variable] + variables.shift_of(variable) * known.b[variable];
         }
     }
     let errors = known.map_or_else(|| vec![0.0; variables.len()], |known| known.errors.clone());
@@ -116,7 +117,10 @@ impl Descent<'_> {
             check(self)?;
             let gap = self.gap();
             if knob("trace", 0.0) > 0.0 {
-                eprintln!("check: {before:.2e} -> {gap:.2e} values {}M", self.run.work.kernel_values / 1000000);
+                eprintln!(
+                    "check: {before:.2e} -> {gap:.2e} values {}M",
+                    self.run.work.kernel_values / 1000000
+                );
             }
             failures += u32::from(!(met_goal && gap < best / 2.0));
             best = best.min(gap);
@@ -136,14 +140,16 @@ impl Descent<'_> {
             let mut observe = |columns: &[u32], changes: &[f64]| {
                 for (&column, change) in columns.iter().zip(changes) {
                     let precision = precisions[column as usize];
-                    let (moved, roughness) = (change.abs() * precision.magnitude, precision.roughness + SUM_ROUGHNESS);
+                    let (moved, roughness) =
+                        (change.abs() * precision.magnitude, precision.roughness + SUM_ROUGHNESS);
                     reach += moved;
                     rough_reach += moved * roughness;
                     variance += (moved * precision.magnitude * roughness).powi(2);
                 }
                 knob("noise", 0.2) * variance.sqrt()
             };
-            let met_goal = level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut observe))?;
+            let met_goal =
+                level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut observe))?;
             for (error, &column) in descent.errors.iter_mut().zip(&level.variables.column) {
                 let precision = precisions[column as usize];
                 *error += precision.magnitude * (precision.roughness * reach + rough_reach);
@@ -167,8 +173,14 @@ impl Descent<'_> {
         let descend = |descent: &mut Self, level: &mut Level<f64>| {
             level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut |_, _| 0.0))
         };
-        self.alternate(self.exact, descend, |descent| descent.recompute(&all(descent.variables.len())).map(drop))?;
-        if self.variables.g.iter().all(|g| g.is_finite()) || self.run.stop == Some(Stop::Unbounded) { Ok(()) } else { Err(overflow()) }
+        self.alternate(self.exact, descend, |descent| {
+            descent.recompute(&all(descent.variables.len())).map(drop)
+        })?;
+        if self.variables.g.iter().all(|g| g.is_finite()) || self.run.stop == Some(Stop::Unbounded) {
+            Ok(())
+        } else {
+            Err(overflow())
+        }
     }
 
     /// Recomputes every g that could be an extreme. If the bound fails on any of them, recomputes all.
@@ -180,7 +192,8 @@ impl Descent<'_> {
         doubtful.retain(|&v| {
             let v = v as usize;
             let (g, ends) = (variables.g[v], surely[variables.group_of(v)]);
-            let could_be_extreme = (variables.rises(v) & !(g + errors[v] < ends.rising)) | (variables.falls(v) & !(g - errors[v] > ends.falling));
+            let could_be_extreme = (variables.rises(v) & !(g + errors[v] < ends.rising))
+                | (variables.falls(v) & !(g - errors[v] > ends.falling));
             (errors[v] != 0.0) & (could_be_extreme | (few & (variables.b[v] != 0.0)))
         });
         if knob("trace", 0.0) > 0.0 {
@@ -203,7 +216,9 @@ impl Descent<'_> {
             let mut part = self.problem.variables.subset(members);
             let columns = gather(samples, &part.renumber_columns(samples.len()));
             let packed = Packed::new(self.run.job, self.exact, &columns)?;
-            part.subtract_by_column(columns.len(), |target| packed.subtract(&mut self.run, &support, &weights, target))?;
+            part.subtract_by_column(columns.len(), |target| {
+                packed.subtract(&mut self.run, &support, &weights, target)
+            })?;
             for (member, g) in members.iter().map(|&member| member as usize).zip(part.g) {
                 let g = g - variables.shift_of(member) * variables.b[member];
                 within_bounds &= (g - variables.g[member]).abs() <= self.errors[member];
@@ -222,7 +237,8 @@ impl Descent<'_> {
         let (variables, objective) = (&self.variables, self.objective());
         let shifted = |v: usize| self.problem.variables.g[v] - variables.g[v];
         let squared_norm = (0..variables.len()).map(|v| variables.b[v] * shifted(v)).sum();
-        let outputs = (0..variables.len()).map(|v| shifted(v) - variables.shift_of(v) * variables.b[v]).collect();
+        let outputs =
+            (0..variables.len()).map(|v| shifted(v) - variables.shift_of(v) * variables.b[v]).collect();
         Solution {
             multipliers: variables.multipliers(),
             extremes: variables.extremes(),

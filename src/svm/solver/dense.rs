@@ -59,7 +59,13 @@ impl<'a, T: Real> Square<'a, T> {
 }
 
 /// Brings the gap down to `target`, or to `share` of what it is if that is more. Leaves g unspecified.
-pub fn solve<T: Real>(run: &mut Run, square: Square<T>, variables: &mut Variables, target: f64, share: f64) -> Result<()> {
+pub fn solve<T: Real>(
+    run: &mut Run,
+    square: Square<T>,
+    variables: &mut Variables,
+    target: f64,
+    share: f64,
+) -> Result<()> {
     run.kernel_scale = run.kernel_scale.max(square.scale);
     let target = target.max(share * Extremes::gap(variables.extremes()));
     let mut before = variables.b.clone();
@@ -84,9 +90,15 @@ pub fn solve<T: Real>(run: &mut Run, square: Square<T>, variables: &mut Variable
             }
         };
         square.catch_up(variables, &mut before);
-        let steps = newton::descend(run, square, variables, target, knob("nbudget", 4.0) * budget, run.steps_left())?;
+        let steps =
+            newton::descend(run, square, variables, target, knob("nbudget", 4.0) * budget, run.steps_left())?;
         if knob("trace", 0.0) > 1.0 {
-            eprintln!("      q {} smo {taken} newton {steps} free {} gap {:.2e} target {target:.2e}", square.len, (0..square.len).filter(|&variable| variables.is_free(variable)).count(), Extremes::gap(variables.extremes()));
+            eprintln!(
+                "      q {} smo {taken} newton {steps} free {} gap {:.2e} target {target:.2e}",
+                square.len,
+                (0..square.len).filter(|&variable| variables.is_free(variable)).count(),
+                Extremes::gap(variables.extremes())
+            );
         }
         run.work.steps += steps;
         before.copy_from_slice(&variables.b);
@@ -105,7 +117,8 @@ pub fn drowned<T: Real>(square: Square<T>, variables: &Variables) -> bool {
     variables.shift.is_empty()
         && (0..square.len).any(|variable| {
             let b = variables.b[variable];
-            let noise = b.abs() * square.row(variable)[variable].widen().abs().max(square.scale * 1e-6) * T::ROUNDING;
+            let noise =
+                b.abs() * square.row(variable)[variable].widen().abs().max(square.scale * 1e-6) * T::ROUNDING;
             variables.room(variable, b) == f64::INFINITY && !(noise < 1e-3)
         })
 }

@@ -35,16 +35,17 @@ pub fn dot<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
 fn subtract<S: Simd>(simd: S, target: &mut [f64], factor: f64, values: &[f64]) {
     let (lanes, values, mut start) = (S::f64s::LEN, &values[..target.len()], 0);
     while start + lanes <= target.len() {
-        store(load(simd, &values[start..]).mul_add(-factor, load(simd, &target[start..])), &mut target[start..]);
+        store(
+            load(simd, &values[start..]).mul_add(-factor, load(simd, &target[start..])),
+            &mut target[start..],
+        );
         start += lanes;
     }
     target[start..].iter_mut().zip(&values[start..]).for_each(|(target, value)| *target -= factor * value);
 }
 
 impl Factor {
-    pub fn len(&self) -> usize {
-        self.rows.len()
-    }
+    
 
     /// Solves R' x = `vector` in place, for several vectors in one pass over the factor.
     pub fn forward(&self, vectors: &mut [&mut [f64]]) {
@@ -91,7 +92,9 @@ impl Factor {
             let spare = &mut spare[offset + 1..];
             let length = (row[0] * row[0] + spare[0] * spare[0]).sqrt();
             let (cos, sin) = (row[0] / length, spare[0] / length);
-            let rotate = |kept: &mut f64, spare: &mut f64| (*kept, *spare) = (cos * *kept + sin * *spare, cos * *spare - sin * *kept);
+            let rotate = |kept: &mut f64, spare: &mut f64| {
+                (*kept, *spare) = (cos * *kept + sin * *spare, cos * *spare - sin * *kept)
+            };
             for (kept, spare) in row.iter_mut().zip(spare) {
                 rotate(kept, spare);
             }

@@ -49,7 +49,16 @@ impl<'a, T: Real> Level<'a, T> {
     pub fn new(variables: Variables, rows: KernelRows<'a, T>) -> Self {
         let freedom = Freedom::of(&variables);
         let size = knob("q", 256.0) as usize;
-        Self { variables, rows, freedom, working: Vec::new(), square: Buffer::default(), size, gain: 0.0, depth: 0 }
+        Self {
+            variables,
+            rows,
+            freedom,
+            working: Vec::new(),
+            square: Buffer::default(),
+            size,
+            gain: 0.0,
+            depth: 0,
+        }
     }
 
     /// Returns whether the goal was met.
@@ -95,7 +104,12 @@ impl<'a, T: Real> Level<'a, T> {
         let whole = (knob("whole", 256.0) as usize).max(self.size);
         let trace = |what: &str, count: usize, run: &Run| {
             if knob("trace", 0.0) > 0.0 {
-                eprintln!("{}{what} {count} of {len} free {free} gap {gap:.2e} steps {} values {}M", "  ".repeat(self.depth), run.work.steps, run.work.kernel_values / 1000000);
+                eprintln!(
+                    "{}{what} {count} of {len} free {free} gap {gap:.2e} steps {} values {}M",
+                    "  ".repeat(self.depth),
+                    run.work.steps,
+                    run.work.kernel_values / 1000000
+                );
             }
         };
         if len <= whole || run.limits.polish {
@@ -103,7 +117,8 @@ impl<'a, T: Real> Level<'a, T> {
             return self.solve_set(run, all(len), target, 0.0);
         }
         if run.limits.shrinking {
-            let active = self.freedom.active(run.job, &self.variables.g, scan.extremes, knob("slack", 0.0) * gap)?;
+            let active =
+                self.freedom.active(run.job, &self.variables.g, scan.extremes, knob("slack", 0.0) * gap)?;
             let count = selection::count(&active);
             let target = target.max(gap / knob("child", 50.0));
             if count <= whole {
@@ -133,7 +148,13 @@ impl<'a, T: Real> Level<'a, T> {
         self.solve_set(run, members, target, knob("inner", 0.1))
     }
 
-    fn solve_set(&mut self, run: &mut Run, members: Vec<u32>, target: f64, share: f64) -> Result<(Vec<u32>, Vec<f64>)> {
+    fn solve_set(
+        &mut self,
+        run: &mut Run,
+        members: Vec<u32>,
+        target: f64,
+        share: f64,
+    ) -> Result<(Vec<u32>, Vec<f64>)> {
         let (mut set, stride) = (self.variables.subset(&members), members.len().next_multiple_of(PANEL));
         let values = self.square.at_least(members.len() * stride)?;
         self.rows.write_block(run, &set.column, values, stride)?;
@@ -152,7 +173,12 @@ impl<'a, T: Real> Level<'a, T> {
         Ok((members, set.b))
     }
 
-    fn solve_smaller_level(&mut self, run: &mut Run, members: Vec<u32>, target: f64) -> Result<(Vec<u32>, Vec<f64>)> {
+    fn solve_smaller_level(
+        &mut self,
+        run: &mut Run,
+        members: Vec<u32>,
+        target: f64,
+    ) -> Result<(Vec<u32>, Vec<f64>)> {
         let mut variables = self.variables.subset(&members);
         let kept = variables.renumber_columns(self.rows.samples.len());
         let freedom = Freedom::of(&variables);
@@ -161,7 +187,16 @@ impl<'a, T: Real> Level<'a, T> {
         likely.dedup();
         let rows = self.rows.subset(run.job, &kept, &likely)?;
         let square = std::mem::take(&mut self.square);
-        let mut smaller = Self { variables, rows, freedom, working: Vec::new(), square, size: self.size, gain: 0.0, depth: self.depth + 1 };
+        let mut smaller = Self {
+            variables,
+            rows,
+            freedom,
+            working: Vec::new(),
+            square,
+            size: self.size,
+            gain: 0.0,
+            depth: self.depth + 1,
+        };
         smaller.solve(run, None, Goal::Gap(target))?;
         (self.square, self.size) = (smaller.square, smaller.size);
         Ok((members, smaller.variables.b))
@@ -182,8 +217,14 @@ impl<'a, T: Real> Level<'a, T> {
         }
         let by_column = moves.iter().map(|&(member, change, _)| (variables.column[member], change));
         let (columns, changes) = merged(by_column);
-        variables.subtract_by_column(self.rows.samples.len(), |target| self.rows.subtract(run, &columns, &changes, target))?;
-        self.gain += moves.iter().map(|&(member, change, before)| change * before.midpoint(variables.g[member])).sum::<f64>().max(0.0);
+        variables.subtract_by_column(self.rows.samples.len(), |target| {
+            self.rows.subtract(run, &columns, &changes, target)
+        })?;
+        self.gain += moves
+            .iter()
+            .map(|&(member, change, before)| change * before.midpoint(variables.g[member]))
+            .sum::<f64>()
+            .max(0.0);
         Ok((columns, changes))
     }
 }

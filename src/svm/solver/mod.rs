@@ -7,6 +7,8 @@
 //! recursion and picks working sets; `rows` keeps g up to date; `dense` solves a working set by `smo` and,
 //! when that crawls, by `newton`.
 
+#![allow(clippy::neg_cmp_op_on_partial_ord, reason = "a negated test also ends a loop on NaN")]
+
 mod cache;
 mod certificate;
 mod dense;

@@ -30,7 +30,14 @@ fn step_cost(basis: usize) -> f64 {
 
 /// Steps until the gap is within `target`, `budget` cycles or `most` steps are spent, or rounding prevents
 /// progress. Needs and leaves g up to date, never raises the objective, and returns the number of steps.
-pub fn descend<T: Real>(run: &mut Run, square: Square<T>, variables: &mut Variables, target: f64, budget: f64, most: u64) -> Result<u64> {
+pub fn descend<T: Real>(
+    run: &mut Run,
+    square: Square<T>,
+    variables: &mut Variables,
+    target: f64,
+    budget: f64,
+    most: u64,
+) -> Result<u64> {
     let (start_b, start_g) = (variables.b.clone(), variables.g.clone());
     let mut method = ActiveSet::new(square, variables);
     let free: Vec<usize> = (0..square.len).filter(|&variable| method.variables.is_free(variable)).collect();
@@ -69,7 +76,9 @@ pub fn descend<T: Real>(run: &mut Run, square: Square<T>, variables: &mut Variab
     }
     method.refresh();
     let levels = variables.multipliers();
-    let gain = |v: usize| (variables.b[v] - start_b[v]) * (variables.g[v].midpoint(start_g[v]) - levels[variables.group_of(v)]);
+    let gain = |v: usize| {
+        (variables.b[v] - start_b[v]) * (variables.g[v].midpoint(start_g[v]) - levels[variables.group_of(v)])
+    };
     if !((0..square.len).map(gain).sum::<f64>() >= 0.0) {
         (variables.b, variables.g) = (start_b, start_g);
     }
@@ -112,7 +121,15 @@ impl<'a, T: Real> ActiveSet<'a, T> {
     fn new(square: Square<'a, T>, variables: &'a mut Variables) -> Self {
         let trace: f64 = (0..square.len).map(|variable| square.row(variable)[variable].widen().abs()).sum();
         let lift = if trace > 0.0 { 0.1 * trace / square.len as f64 } else { 1.0 };
-        Self { square, current: variables.b.clone(), variables, basis: Vec::new(), factor: Factor::default(), lift, moved: Vec::new() }
+        Self {
+            square,
+            current: variables.b.clone(),
+            variables,
+            basis: Vec::new(),
+            factor: Factor::default(),
+            lift,
+            moved: Vec::new(),
+        }
     }
 
     fn entry(&self, row: usize, column: usize) -> f64 {
@@ -184,7 +201,9 @@ impl<'a, T: Real> ActiveSet<'a, T> {
                 largest[group] = Some(position);
             }
         }
-        largest.into_iter().zip(missing).for_each(|(position, missing)| position.into_iter().for_each(|position| solution[position] += missing));
+        largest.into_iter().zip(missing).for_each(|(position, missing)| {
+            position.into_iter().for_each(|position| solution[position] += missing)
+        });
         (solution, multipliers[0] * x + multipliers[1] * y)
     }
 
@@ -249,10 +268,16 @@ impl<'a, T: Real> ActiveSet<'a, T> {
         self.basis.iter().for_each(|&member| outside[member] = false);
         let mut violators: Vec<(usize, f64)> = (0..variables.len())
             .map(|variable| (variable, variables.g[variable] - levels[variables.group_of(variable)]))
-            .filter(|&(variable, excess)| outside[variable] && 2.0 * excess.abs() > target && variables.room(variable, excess) > 0.0)
+            .filter(|&(variable, excess)| {
+                outside[variable] && 2.0 * excess.abs() > target && variables.room(variable, excess) > 0.0
+            })
             .collect();
         violators.sort_unstable_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
-        violators.into_iter().take(crate::svm::knob("price", 8.0) as usize).map(|(variable, excess)| (variable, excess.signum())).collect()
+        violators
+            .into_iter()
+            .take(crate::svm::knob("price", 8.0) as usize)
+            .map(|(variable, excess)| (variable, excess.signum()))
+            .collect()
     }
 
     /// A variable's true g, which `variables.g` lags behind.
@@ -276,10 +301,11 @@ impl<'a, T: Real> ActiveSet<'a, T> {
             let (direction, extra) = self.direction(column.iter().map(|value| -sign * value).collect(), sums);
             let pivot = self.factor.pivot(&column, self.entry(variable, variable));
             let curvature = (pivot + extra).max(self.least_pivot(variable));
-            let (length, blocked) = self.advance(&direction, (excess / curvature).min(self.variables.room(variable, sign)));
+            let (length, blocked) =
+                self.advance(&direction, (excess / curvature).min(self.variables.room(variable, sign)));
             if length > 0.0 {
- self.variables.advance(variable, sign * length);
-}
+                self.variables.advance(variable, sign * length);
+            }
             if !self.moved.contains(&variable) {
                 self.moved.push(variable);
             }

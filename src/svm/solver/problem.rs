@@ -97,13 +97,18 @@ impl Variables {
     /// How far a variable can go in the direction of `sign`.
     #[inline(always)]
     pub fn room(&self, variable: usize, sign: f64) -> f64 {
-        if sign > 0.0 { self.upper[variable] - self.b[variable] } else { self.b[variable] - self.lower[variable] }
+        if sign > 0.0 {
+            self.upper[variable] - self.b[variable]
+        } else {
+            self.b[variable] - self.lower[variable]
+        }
     }
 
     /// Adds to a variable, leaving it exactly on a bound that it reaches.
     #[inline(always)]
     pub fn advance(&mut self, variable: usize, change: f64) {
-        let (value, bound) = (self.b[variable], if change > 0.0 { self.upper[variable] } else { self.lower[variable] });
+        let (value, bound) =
+            (self.b[variable], if change > 0.0 { self.upper[variable] } else { self.lower[variable] });
         let reaches = change.abs() + CRUMB * (change.abs() + value.abs()) >= (bound - value).abs();
         self.b[variable] = if reaches { bound } else { value + change };
     }
@@ -137,7 +142,11 @@ impl Variables {
     /// Has `subtract` work on a vector with one entry per column, and applies that to g.
     ///
     /// Columns are numbered in order of first use, so they are the variables if there are as many.
-    pub fn subtract_by_column(&mut self, n_columns: usize, subtract: impl FnOnce(&mut [f64]) -> Result<()>) -> Result<()> {
+    pub fn subtract_by_column(
+        &mut self,
+        n_columns: usize,
+        subtract: impl FnOnce(&mut [f64]) -> Result<()>,
+    ) -> Result<()> {
         if n_columns == self.len() {
             return subtract(&mut self.g);
         }
@@ -174,7 +183,8 @@ impl Variables {
         let (extremes, groups) = (self.extremes(), self.groups());
         [0, 1].map(|group| {
             let free = groups[group].clone().filter(|&variable| self.is_free(variable));
-            let (sum, count) = free.fold((0.0, 0.0), |(sum, count), variable| (sum + self.g[variable], count + 1.0));
+            let (sum, count) =
+                free.fold((0.0, 0.0), |(sum, count), variable| (sum + self.g[variable], count + 1.0));
             if count > 0.0 { sum / count } else { extremes[group].middle() }
         })
     }
@@ -184,7 +194,9 @@ impl Variables {
 pub fn merged(weights: impl Iterator<Item = (u32, f64)>) -> (Vec<u32>, Vec<f64>) {
     let mut weights: Vec<_> = weights.collect();
     weights.sort_by_key(|weight| weight.0);
-    let sums = weights.chunk_by(|a, b| a.0 == b.0).map(|run| (run[0].0, run.iter().map(|weight| weight.1).sum::<f64>()));
+    let sums = weights
+        .chunk_by(|a, b| a.0 == b.0)
+        .map(|run| (run[0].0, run.iter().map(|weight| weight.1).sum::<f64>()));
     sums.filter(|sum| sum.1 != 0.0).unzip()
 }
 

@@ -45,7 +45,13 @@ impl<'a, T: Real> Packed<'a, T> {
     }
 
     /// Subtracts the weighted sum of some samples' rows from `target`.
-    pub fn subtract(&self, run: &mut Run, samples: &[u32], weights: &[f64], target: &mut [f64]) -> Result<()> {
+    pub fn subtract(
+        &self,
+        run: &mut Run,
+        samples: &[u32],
+        weights: &[f64],
+        target: &mut [f64],
+    ) -> Result<()> {
         if self.shape.is_linear {
             for (samples, weights) in samples.chunks(16 * BATCH).zip(weights.chunks(16 * BATCH)) {
                 if let Some(sum) = self.columns.combined_rows(run.job.shared_if(false), samples, weights)? {
@@ -62,7 +68,14 @@ impl<'a, T: Real> Packed<'a, T> {
         Ok(())
     }
 
-    fn subtract_block(&self, run: &mut Run, block: &dyn Block<T>, weights: &[T], scale: f64, target: &mut [f64]) -> Result<()> {
+    fn subtract_block(
+        &self,
+        run: &mut Run,
+        block: &dyn Block<T>,
+        weights: &[T],
+        scale: f64,
+        target: &mut [f64],
+    ) -> Result<()> {
         run.work.kernel_values += (weights.len() * self.len) as u64;
         let job = shared::<T>(run.job, self.shape, (weights.len() + 3) * self.len);
         let (stride, width) = (self.shape.strip, self.width(job));
@@ -72,9 +85,20 @@ impl<'a, T: Real> Packed<'a, T> {
             for (strip, target) in target.chunks_mut(stride).enumerate() {
                 let first = task * width + strip * stride;
                 for rows in pieces(0..weights.len(), height) {
-                    block.fill(Window { rows: rows.clone(), columns: first..first + target.len(), out, stride })?;
+                    block.fill(Window {
+                        rows: rows.clone(),
+                        columns: first..first + target.len(),
+                        out,
+                        stride,
+                    })?;
                     for (lines, weights) in out.chunks(GROUP * stride).zip(weights[rows].chunks(GROUP)) {
-                        subtract_group(weights, scale, target, #[inline(always)] |row| &lines[row * stride..]);
+                        subtract_group(
+                            weights,
+                            scale,
+                            target,
+                            #[inline(always)]
+                            |row| &lines[row * stride..],
+                        );
                     }
                 }
             }
@@ -105,7 +129,12 @@ fn scaled<T: Real>(weights: &[f64]) -> (Vec<T>, f64) {
 }
 
 /// Each line holds whole panels.
-fn subtract_group<'a, T: Real>(weights: &[T], scale: f64, target: &mut [f64], line: impl Fn(usize) -> &'a [T]) {
+fn subtract_group<'a, T: Real>(
+    weights: &[T],
+    scale: f64,
+    target: &mut [f64],
+    line: impl Fn(usize) -> &'a [T],
+) {
     vectorized!(|simd| {
         let (lanes, mut totals) = (lanes::<_, T>(simd), [T::zero(); PANEL]);
         for (panel, target) in target.chunks_mut(PANEL).enumerate() {
@@ -140,14 +169,13 @@ pub struct KernelRows<'a, T> {
 impl<'a, T: Real> KernelRows<'a, T> {
     pub fn new(gram: &'a dyn Gram<T>, samples: Vec<u32>, budget: usize) -> Result<Self> {
         let shape = gram.shape();
-        let worthwhile = shape.cost >= crate::svm::knob("cached", CACHED_COST as f64) as usize && !shape.is_linear;
+        let worthwhile =
+            shape.cost >= crate::svm::knob("cached", CACHED_COST as f64) as usize && !shape.is_linear;
         let cache = Cache::new(samples.len(), if worthwhile { budget / 3 * 2 } else { 0 }, GROUP)?;
         Ok(Self { gram, samples, packed: None, cache, budget })
     }
 
-    pub fn shape(&self) -> Shape {
-        self.gram.shape()
-    }
+    
 
     /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
     pub fn subset(&self, job: Job, kept: &[u32], likely: &[u32]) -> Result<Self> {
@@ -160,18 +188,27 @@ impl<'a, T: Real> KernelRows<'a, T> {
             inherited.reserve(&rows);
             let mut table = inherited.table();
             let tasks = table.axis_chunks_iter_mut(Axis(0), GROUP).zip(sources.chunks(GROUP));
-            job.shared_if(rows.len() * kept.len() >= SHARED_WORK).for_each(tasks, |(mut lines, sources)| {
-                for (mut line, source) in lines.rows_mut().into_iter().zip(sources) {
-                    pick(source, kept, line.as_slice_mut().unwrap_or_default());
-                }
-                Ok(())
-            })?;
+            job.shared_if(rows.len() * kept.len() >= SHARED_WORK).for_each(
+                tasks,
+                |(mut lines, sources)| {
+                    for (mut line, source) in lines.rows_mut().into_iter().zip(sources) {
+                        pick(source, kept, line.as_slice_mut().unwrap_or_default());
+                    }
+                    Ok(())
+                },
+            )?;
         }
         Ok(subset)
     }
 
     /// Subtracts the weighted sum of some distinct rows from `target`.
-    pub fn subtract(&mut self, run: &mut Run, rows: &[u32], weights: &[f64], target: &mut [f64]) -> Result<()> {
+    pub fn subtract(
+        &mut self,
+        run: &mut Run,
+        rows: &[u32],
+        weights: &[f64],
+        target: &mut [f64],
+    ) -> Result<()> {
         if rows.is_empty() {
             return Ok(());
         }
@@ -186,8 +223,13 @@ impl<'a, T: Real> KernelRows<'a, T> {
         for (rows, weights) in rows.chunks(batch).zip(weights.chunks(batch)) {
             let (slots, missing) = cache.reserve(rows);
             run.work.kernel_values += (missing.len() * packed.len) as u64;
-            let job = shared::<T>(run.job, packed.shape, (missing.len() + 8 * rows.len() / packed.shape.cost) * packed.len);
-            let block = packed.columns.rows(job.shared_if(false), &gather(&self.samples, &gather(rows, &missing)))?;
+            let job = shared::<T>(
+                run.job,
+                packed.shape,
+                (missing.len() + 8 * rows.len() / packed.shape.cost) * packed.len,
+            );
+            let block =
+                packed.columns.rows(job.shared_if(false), &gather(&self.samples, &gather(rows, &missing)))?;
             let (stride, width) = (packed.shape.strip, packed.width(job));
             let height = packed.shape.height.next_multiple_of(GROUP);
             let mut table = cache.table();
@@ -199,7 +241,10 @@ impl<'a, T: Real> KernelRows<'a, T> {
                     for part in pieces(0..missing.len(), height) {
                         block.fill(Window { rows: part.clone(), columns: columns.clone(), out, stride })?;
                         for (&position, values) in missing[part].iter().zip(out.chunks(stride)) {
-                            let line = table.row_mut(slots[position as usize] as usize).into_slice().unwrap_or_default();
+                            let line = table
+                                .row_mut(slots[position as usize] as usize)
+                                .into_slice()
+                                .unwrap_or_default();
                             line[strip.clone()].copy_from_slice(&values[..strip.len()]);
                         }
                     }
@@ -209,7 +254,13 @@ impl<'a, T: Real> KernelRows<'a, T> {
                     for (line, &slot) in lines.iter_mut().zip(slots) {
                         *line = table.row(slot as usize).to_slice().unwrap_or_default();
                     }
-                    subtract_group(weights, scale, target, #[inline(always)] |row| lines[row]);
+                    subtract_group(
+                        weights,
+                        scale,
+                        target,
+                        #[inline(always)]
+                        |row| lines[row],
+                    );
                 }
                 Ok(())
             })?;
@@ -221,14 +272,20 @@ impl<'a, T: Real> KernelRows<'a, T> {
     pub fn write_block(&self, run: &mut Run, rows: &[u32], out: &mut [T], stride: usize) -> Result<()> {
         let samples = gather(&self.samples, rows);
         let cached = |position: usize| self.cache.as_ref()?.row(rows[position]);
-        let (known, new): (Vec<u32>, Vec<u32>) = (0..rows.len() as u32).partition(|&row| cached(row as usize).is_some());
+        let (known, new): (Vec<u32>, Vec<u32>) =
+            (0..rows.len() as u32).partition(|&row| cached(row as usize).is_some());
         if known.is_empty() {
             return Packed::new(run.job, self.gram, &samples)?.write(run, &samples, out, stride);
         }
         let (new_samples, new_stride) = (gather(&samples, &new), new.len().next_multiple_of(PANEL));
         let mut corner = Buffer::zeroed(new.len() * new_stride)?;
         if !new.is_empty() {
-            Packed::new(run.job, self.gram, &new_samples)?.write(run, &new_samples, &mut corner, new_stride)?;
+            Packed::new(run.job, self.gram, &new_samples)?.write(
+                run,
+                &new_samples,
+                &mut corner,
+                new_stride,
+            )?;
         }
         let job = run.job.shared_if(known.len() * rows.len() >= SHARED_WORK);
         let (mut known_lines, mut new_lines) = (Vec::new(), Vec::new());
@@ -245,7 +302,9 @@ impl<'a, T: Real> KernelRows<'a, T> {
         // The rest of a new row is a column of the known ones.
         for (part, lines) in known.chunks(GROUP).zip(known_lines.chunks(GROUP)) {
             for (line, &row) in new_lines.iter_mut().zip(&new) {
-                part.iter().zip(lines).for_each(|(&column, known)| line[column as usize] = known.0[row as usize]);
+                part.iter()
+                    .zip(lines)
+                    .for_each(|(&column, known)| line[column as usize] = known.0[row as usize]);
             }
         }
         for (line, values) in new_lines.iter_mut().zip(corner.chunks(new_stride.max(1))) {

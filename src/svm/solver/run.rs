@@ -24,7 +24,10 @@ pub enum Stop {
 pub enum Tolerance {
     Absolute(f64),
     /// A share of half the distance between the two groups' multipliers, which is the nu-SVM's margin.
-    OfMargin { share: f64, mean_weight: f64 },
+    OfMargin {
+        share: f64,
+        mean_weight: f64,
+    },
 }
 
 #[derive(Clone, Copy)]
@@ -91,7 +94,9 @@ impl<'a> Run<'a> {
         self.job.check()?;
         if self.steps_left() == 0 {
             self.stop.get_or_insert(Stop::MaxIter);
-        } else if self.work.steps > 0 && self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
+        } else if self.work.steps > 0
+            && self.limits.deadline.is_some_and(|deadline| Instant::now() >= deadline)
+        {
             self.stop.get_or_insert(Stop::MaxTime);
         }
         Ok(self.stop.is_some())
@@ -105,7 +110,7 @@ impl<'a> Run<'a> {
     pub fn end_round(&mut self) -> Result<()> {
         self.work.rounds += 1;
         if let (true, Some([first, gap, target])) = (self.limits.report_rounds, self.gaps) {
-            let fraction = ((first / gap).ln() / (first / target).ln()).max(0.0).min(1.0);
+            let fraction = if first > gap { (first / gap).ln() / (first / target.min(gap)).ln() } else { 0.0 };
             if self.job.report(Progress { step: "round", fraction, value: gap })? == Flow::Stop {
                 self.stop.get_or_insert(Stop::Callback);
             }

@@ -60,7 +60,10 @@ impl Freedom {
     }
 
     pub fn free(&self) -> Vec<u32> {
-        members((0..self.groups[0].len()).map(|byte| self.groups.iter().fold(0, |free, group| free | group[byte][0] & group[byte][1])))
+        members(
+            (0..self.groups[0].len())
+                .map(|byte| self.groups.iter().fold(0, |free, group| free | group[byte][0] & group[byte][1])),
+        )
     }
 
     pub fn count_free(&self) -> usize {
@@ -75,13 +78,16 @@ impl Freedom {
         let mut scan = Scan { extremes: [Extremes::NONE; 2], sides: Vec::new() };
         for (flags, extremes) in self.groups.iter().zip(&mut scan.extremes) {
             let mut winners = vec![[[0.0; BYTE]; 4]; n_blocks];
-            job.shared_if(g.len() >= SHARED).for_each(winners.chunks_mut(per_task).enumerate(), |(task, winners)| {
-                vectorized!(|simd| for (block, winners) in (task * per_task..).zip(winners) {
-                    let first = block * span;
-                    *winners = best_in_lanes(simd, g, first, &flags[first..n_bytes.min(first + span)]);
-                });
-                Ok(())
-            })?;
+            job.shared_if(g.len() >= SHARED).for_each(
+                winners.chunks_mut(per_task).enumerate(),
+                |(task, winners)| {
+                    vectorized!(|simd| for (block, winners) in (task * per_task..).zip(winners) {
+                        let first = block * span;
+                        *winners = best_in_lanes(simd, g, first, &flags[first..n_bytes.min(first + span)]);
+                    });
+                    Ok(())
+                },
+            )?;
             let sides = [0, 2].map(|side| Side {
                 values: winners.iter().flat_map(|winners| winners[side]).collect(),
                 variables: winners.iter().flat_map(|winners| winners[side + 1]).collect(),
@@ -104,17 +110,25 @@ impl Freedom {
     /// A bit set of the variables that are free, or that violate or come within `slack` of it.
     pub fn active(&self, job: Job, g: &[f64], extremes: [Extremes; 2], slack: f64) -> Result<Vec<u8>> {
         let mut active = vec![0; g.len().div_ceil(BYTE)];
-        job.shared_if(g.len() >= SHARED).for_each(active.chunks_mut(TASK / BYTE).enumerate(), |(task, active)| {
-            vectorized!(|simd| for (flags, Extremes { rising, falling }) in self.groups.iter().zip(extremes) {
-                let first = task * TASK / BYTE;
-                for ((byte, active), [rises, falls]) in (first..).zip(active.iter_mut()).zip(&flags[first..]) {
-                    let g = gradient_at(simd, g, byte);
-                    let (high, low) = (g.simd_ge(falling - slack).to_bitmask(), g.simd_le(rising + slack).to_bitmask());
-                    *active |= rises & high as u8 | falls & low as u8;
-                }
-            });
-            Ok(())
-        })?;
+        job.shared_if(g.len() >= SHARED).for_each(
+            active.chunks_mut(TASK / BYTE).enumerate(),
+            |(task, active)| {
+                vectorized!(|simd| for (flags, Extremes { rising, falling }) in
+                    self.groups.iter().zip(extremes)
+                {
+                    let first = task * TASK / BYTE;
+                    for ((byte, active), [rises, falls]) in
+                        (first..).zip(active.iter_mut()).zip(&flags[first..])
+                    {
+                        let g = gradient_at(simd, g, byte);
+                        let (high, low) =
+                            (g.simd_ge(falling - slack).to_bitmask(), g.simd_le(rising + slack).to_bitmask());
+                        *active |= rises & high as u8 | falls & low as u8;
+                    }
+                });
+                Ok(())
+            },
+        )?;
         Ok(active)
     }
 }
@@ -123,7 +137,8 @@ impl Freedom {
 #[inline(always)]
 fn best_in_lanes<S: Simd>(simd: S, g: &[f64], first: usize, flags: &[[u8; 2]]) -> [[f64; BYTE]; 4] {
     let none = f64x8::splat(simd, f64::NEG_INFINITY);
-    let mut variables = f64x8::load_array(simd, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]) + (first * BYTE) as f64;
+    let mut variables =
+        f64x8::load_array(simd, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]) + (first * BYTE) as f64;
     let (mut best, mut found) = ([none; 2], [variables; 2]);
     for (byte, flags) in (first..).zip(flags) {
         let g = gradient_at(simd, g, byte);
@@ -155,7 +170,8 @@ pub fn members(bit_set: impl Iterator<Item = u8>) -> Vec<u32> {
 impl Scan {
     /// Up to `count` variables, taken evenly from both ends of each group that violates by more than `target`.
     pub fn worst(&self, count: usize, target: f64) -> Vec<u32> {
-        let violating = || self.sides.iter().zip(self.extremes).filter(|(_, ends)| ends.rising - ends.falling > target);
+        let violating =
+            || self.sides.iter().zip(self.extremes).filter(|(_, ends)| ends.rising - ends.falling > target);
         let per_side = (count / (2 * violating().count().max(1))).max(1);
         let mut worst = Vec::with_capacity(count);
         for (sides, ends) in violating() {
@@ -165,7 +181,8 @@ impl Scan {
                 let key = |(&value, &variable): (&f64, &f64)| {
                     u64::from((((best - value) * scale) as f32).to_bits()) << 32 | u64::from(variable as u32)
                 };
-                let candidates = side.values.iter().zip(&side.variables).filter(|(value, _)| value.is_finite());
+                let candidates =
+                    side.values.iter().zip(&side.variables).filter(|(value, _)| value.is_finite());
                 let mut keys: Vec<u64> = candidates.map(key).collect();
                 if keys.len() > per_side {
                     keys.select_nth_unstable(per_side);

@@ -55,7 +55,8 @@ impl<T: Real> Smo<T> {
                 break;
             }
             let allowed = turn.min(most - taken);
-            let steps = vectorized!(|simd| self.steps(simd, square, variables, group, target / self.unit, allowed));
+            let steps =
+                vectorized!(|simd| self.steps(simd, square, variables, group, target / self.unit, allowed));
             // A step in one group can unsettle the other.
             settled = if steps == 0 { settled + 1 } else { usize::from(steps < allowed) };
             taken += steps;
@@ -64,7 +65,15 @@ impl<T: Real> Smo<T> {
     }
 
     #[inline(always)]
-    fn steps<S: Simd>(&mut self, simd: S, square: Square<T>, variables: &mut Variables, group: usize, target: f64, most: u64) -> u64 {
+    fn steps<S: Simd>(
+        &mut self,
+        simd: S,
+        square: Square<T>,
+        variables: &mut Variables,
+        group: usize,
+        target: f64,
+        most: u64,
+    ) -> u64 {
         let (len, lanes) = (self.g.len(), lanes::<S, T>(simd));
         let (g, half_diagonal, tags) = (&mut self.g[..len], &self.half_diagonal[..len], &self.tags[..len]);
         let [rising, falling] = &mut self.bars[group];
@@ -88,20 +97,24 @@ impl<T: Real> Smo<T> {
             let (row_i, row_j) = (&square.row(i)[..len], &square.row(j)[..len]);
             let mut highest: [Vector<S, T>; 2] = [lowest; 2];
             sweep!(|at, half| {
-                let updated = T::fma(load(simd, &row_j[at..]) - load(simd, &row_i[at..]), change, load(simd, &g[at..]));
+                let updated =
+                    T::fma(load(simd, &row_j[at..]) - load(simd, &row_i[at..]), change, load(simd, &g[at..]));
                 store(updated, &mut g[at..]);
-                highest[half] = highest[half].max(T::tagged(updated + load(simd, &rising[at..]), load(simd, &tags[at..])));
+                highest[half] = highest[half]
+                    .max(T::tagged(updated + load(simd, &rising[at..]), load(simd, &tags[at..])));
             });
             i = highest[0].max(highest[1]).reduce_max().index().min(square.len - 1);
             if taken == most {
                 break;
             }
             let (row_i, top, half_i) = (&square.row(i)[..len], g[i] + rising[i], half_diagonal[i]);
-            let least_curvature = (half_i.abs() * T::of(4.0 * T::ROUNDING)).max(T::of(square.scale * T::ROUNDING.powi(2)));
-            let (mut best, mut widest): ([Vector<S, T>; 2], [Vector<S, T>; 2]) = ([zero; 2], [zero; 2]);
+            let least_curvature =
+                (half_i.abs() * T::of(4.0 * T::ROUNDING)).max(T::of(square.scale * T::ROUNDING.powi(2)));
+            let (mut best, mut widest) = ([zero; 2], [zero; 2]);
             sweep!(|at, half| {
                 let gap = (splat(simd, top) - (load(simd, &g[at..]) + load(simd, &falling[at..]))).max(zero);
-                let curvature = (load(simd, &half_diagonal[at..]) + half_i - load(simd, &row_i[at..])).max(least_curvature);
+                let curvature = (load(simd, &half_diagonal[at..]) + half_i - load(simd, &row_i[at..]))
+                    .max(least_curvature);
                 let gain = T::divide(gap * gap * least_curvature, curvature);
                 best[half] = best[half].max(T::tagged(gain, load(simd, &tags[at..])));
                 widest[half] = widest[half].max(gap);
