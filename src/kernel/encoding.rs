@@ -64,8 +64,8 @@ impl Frame {
     ) -> Self {
         let (width, is_distance) = (survey.n_features as f64, leaf.measure() == Measure::SquaredDistance);
         // Centring must save the linear kernel more than a digit.
-let centre_dots = centre_dots && survey.about_zero.mean > 16.0 * survey.about_centre.mean;
-let expands = is_distance || leaf.measure() == Measure::Dot;
+        let centre_dots = centre_dots && survey.about_zero.mean > 16.0 * survey.about_centre.mean;
+        let expands = is_distance || leaf.measure() == Measure::Dot;
         let frame = |layout, terms: f64, cost| Self {
             leaf: leaf.clone(),
             layout,

@@ -109,8 +109,12 @@ impl SvmTrainer {
             Some(x) if kernel.is_none() => (Source::Precomputed(x), threads, 0),
             Some(x) => (Source::Computed(&kernel.cast::<Kernel>()?.get().0, x), threads, x.n_stored()),
         };
-        let set =
-            TrainingSet { source, targets: targets.as_slice()?, weights: weights.as_slice()?, class_weights: &class_weights };
+        let set = TrainingSet {
+            source,
+            targets: targets.as_slice()?,
+            weights: weights.as_slice()?,
+            class_weights: &class_weights,
+        };
         let warm = match &warm_start {
             Some((support, values, bound)) => Some(WarmStart {
                 support: support.as_slice()?,

@@ -189,7 +189,10 @@ fn check_weights(formulation: Formulation, totals: &[f64], class_weights: &[f64]
     let present: Vec<usize> = (0..totals.len()).filter(|&class| totals[class] > 0.0).collect();
     let weighted = |class: usize| totals[class] * class_weights[class];
     ensure!(!present.is_empty(), "Invalid input - all samples have zero or negative weights.");
-    ensure!(present.iter().map(|&class| weighted(class)).sum::<f64>().is_finite(), "The weights are too large to sum.");
+    ensure!(
+        present.iter().map(|&class| weighted(class)).sum::<f64>().is_finite(),
+        "The weights are too large to sum."
+    );
     let one_class = "Invalid input - all samples with positive weights belong to the same class";
     if let Formulation::NuSvc { nu } = formulation {
         ensure!(present.len() > 1, "{one_class}, so the specified nu is infeasible.");
@@ -198,7 +201,10 @@ fn check_weights(formulation: Formulation, totals: &[f64], class_weights: &[f64]
         let limit = pairs(present.len()).map(|(i, j)| (present[i], present[j])).fold(1.0, |limit, (i, j)| {
             largest_nu(totals[i], totals[j]).max(largest_nu(weighted(i), weighted(j))).min(limit)
         });
-        ensure!(nu <= limit * (1.0 + 1e-12), "specified nu is infeasible: the sizes of the classes allow at most {limit}");
+        ensure!(
+            nu <= limit * (1.0 + 1e-12),
+            "specified nu is infeasible: the sizes of the classes allow at most {limit}"
+        );
     }
     ensure!(present.len() > 1 || totals.len() == 1, "{one_class}.");
     Ok(())

@@ -17,7 +17,15 @@ from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
 from kernelrs._progress import ProgressMixin, Report
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, MatrixLike, as_matrix, to_core, to_dense, validate_samples, validate_weights
+from kernelrs._validation import (
+    Doubles,
+    MatrixLike,
+    as_matrix,
+    to_core,
+    to_dense,
+    validate_samples,
+    validate_weights,
+)
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._leaves import GAMMA, VarianceOverflowError
 from kernelrs.kernels._names import KERNEL, fitted_kernel, is_plain_callable, is_precomputed

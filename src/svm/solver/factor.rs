@@ -45,8 +45,6 @@ fn subtract<S: Simd>(simd: S, target: &mut [f64], factor: f64, values: &[f64]) {
 }
 
 impl Factor {
-    
-
     /// Solves R' x = `vector` in place, for several vectors in one pass over the factor.
     pub fn forward(&self, vectors: &mut [&mut [f64]]) {
         vectorized!(|simd| for (k, row) in self.rows.iter().enumerate() {

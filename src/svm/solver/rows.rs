@@ -175,8 +175,6 @@ impl<'a, T: Real> KernelRows<'a, T> {
         Ok(Self { gram, samples, packed: None, cache, budget })
     }
 
-    
-
     /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
     pub fn subset(&self, job: Job, kept: &[u32], likely: &[u32]) -> Result<Self> {
         let budget = self.budget - self.cache.as_ref().map_or(0, Cache::bytes_used);

@@ -110,7 +110,8 @@ impl<'a> Run<'a> {
     pub fn end_round(&mut self) -> Result<()> {
         self.work.rounds += 1;
         if let (true, Some([first, gap, target])) = (self.limits.report_rounds, self.gaps) {
-            let fraction = if first > gap { (first / gap).ln() / (first / target.min(gap)).ln() } else { 0.0 };
+            let fraction =
+                if first > gap { (first / gap).ln() / (first / target.min(gap)).ln() } else { 0.0 };
             if self.job.report(Progress { step: "round", fraction, value: gap })? == Flow::Stop {
                 self.stop.get_or_insert(Stop::Callback);
             }
