@@ -17,8 +17,15 @@ def test_scikit_learns_own_svm_tests():
     run_suite(modules, {"svm": ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM"]}, EXEMPTIONS)
 
 
+def exempt_checks(estimator):
+    reason = "not unique: weights of 1e7 to 1 push nu to its limit, where the offset is free to one side"
+    return {"check_class_weight_classifiers": reason} if isinstance(estimator, NuSVC) else {}
+
+
 # Some checks have random labels on repeated rows, where NuSVC has no margin and says so.
 @pytest.mark.filterwarnings("ignore:.*a small nu")
-@parametrize_with_checks([SVC(), NuSVC(nu=0.3), SVR(), NuSVR(), OneClassSVM()])
+@parametrize_with_checks(
+    [SVC(), NuSVC(nu=0.3), SVR(), NuSVR(), OneClassSVM()], expected_failed_checks=exempt_checks
+)
 def test_estimator_checks(estimator, check):
     check(estimator)
