@@ -1,5 +1,13 @@
+//! Neighbour searches and votes.
+
+mod index;
+mod vote;
+
 use pyo3::prelude::*;
 
-pub fn register(_module: &Bound<PyModule>) -> PyResult<()> {
-    Ok(())
+pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_class::<index::NeighborIndex>()?;
+    module.add_function(wrap_pyfunction!(vote::vote_winners, module)?)?;
+    module.add_function(wrap_pyfunction!(vote::vote_shares, module)?)?;
+    module.add_function(wrap_pyfunction!(vote::vote_means, module)?)
 }

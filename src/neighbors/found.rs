@@ -1,0 +1,163 @@
+//! The neighbours of one query so far, and the limit that a new one must meet.
+
+use fearless_simd::{f64x8, i64x8, mask64x8};
+
+use super::metric::{LANES, Metric, eight};
+use crate::simd::prelude::*;
+use crate::vectorized;
+
+/// Up to this length, counting each entry's rank with vectors beats a sort, since it does not branch.
+const RANKED: usize = 96;
+
+/// Entries are appended without a branch, and put in order only now and then.
+#[derive(Default)]
+pub struct Found {
+    /// Distances and rows. The rows are floats so that one kind of vector holds both.
+    columns: [Vec<f64>; 2],
+    spare: [Vec<f64>; 2],
+    len: usize,
+    /// How many entries survived the last cut.
+    kept: usize,
+    wanted: Option<usize>,
+    limit: f64,
+}
+
+impl Found {
+    /// Starts again, for the `wanted` nearest rows, or for all rows, within `limit`.
+    pub fn reset(&mut self, wanted: Option<usize>, limit: f64) {
+        (self.len, self.kept, self.wanted, self.limit) = (0, 0, wanted, limit);
+    }
+
+    /// Forgets the entries, but not the limit that they proved.
+    pub fn restart(&mut self) {
+        self.reset(self.wanted, self.limit);
+    }
+
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    pub fn wanted(&self) -> Option<usize> {
+        self.wanted
+    }
+
+    pub fn limit(&self) -> f64 {
+        self.limit
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self) {
+        if self.len + LANES > self.columns[0].len() {
+            self.grow();
+        }
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        self.columns.iter_mut().for_each(|column| column.resize(2 * self.len + 8 * LANES, 0.0));
+    }
+
+    #[inline(always)]
+    pub fn offer(&mut self, distance: f64, row: f64) {
+        self.reserve();
+        (self.columns[0][self.len], self.columns[1][self.len]) = (distance, row);
+        self.len += usize::from(distance <= self.limit);
+    }
+
+    /// Appends totals of terms, which [`Self::take_roots`] must then turn into distances.
+    #[inline(always)]
+    pub fn append<S: Simd>(&mut self, totals: f64x8<S>, rows: f64x8<S>, chosen: mask64x8<S>) {
+        self.reserve();
+        totals.compress(chosen).store_slice(&mut self.columns[0][self.len..][..LANES]);
+        rows.compress(chosen).store_slice(&mut self.columns[1][self.len..][..LANES]);
+        self.len += chosen.to_bitmask().count_ones() as usize;
+    }
+
+    #[inline(always)]
+    pub fn take_roots<S: Simd>(&mut self, simd: S, metric: Metric, start: usize) {
+        self.reserve();
+        if metric == Metric::Euclidean {
+            for first in (start..self.len).step_by(LANES) {
+                let totals = &mut self.columns[0][first..][..LANES];
+                eight(simd, totals).sqrt().store_slice(totals);
+            }
+        } else {
+            self.columns[0][start..self.len].iter_mut().for_each(|total| *total = metric.root(*total));
+        }
+    }
+
+    /// Tightens the limit if enough entries have come to repay the work.
+    #[inline(always)]
+    pub fn tighten_if_due(&mut self) {
+        let patience = if self.kept < RANKED / 2 { self.kept / 4 } else { self.kept };
+        if self.len > self.kept + patience {
+            self.tighten();
+        }
+    }
+
+    /// Keeps the wanted number of entries, if there are so many, and lowers the limit to the last of them.
+    pub fn tighten(&mut self) {
+        if let Some(wanted) = self.wanted.filter(|&wanted| wanted <= self.len && self.kept < self.len) {
+            self.arrange(wanted, false);
+            (self.kept, self.limit) = (wanted, self.columns[0][wanted - 1]);
+        }
+    }
+
+    /// The answer, in order of distance and row, or of row alone.
+    pub fn finish(&mut self, by_distance: bool) -> impl Iterator<Item = (f64, usize)> {
+        let count = self.wanted.map_or(self.len, |wanted| wanted.min(self.len));
+        if !by_distance {
+            self.columns.swap(0, 1);
+            self.arrange(count, true);
+            self.columns.swap(0, 1);
+        } else if self.kept < self.len || self.len >= RANKED / 2 {
+            self.arrange(count, true);
+        }
+        let ([distances, rows], limit) = (&self.columns, self.limit);
+        let entries = distances[..count].iter().zip(rows);
+        entries
+            .filter(move |entry| *entry.0 <= limit)
+            .map(|(&distance, &row)| (distance, row as u32 as usize))
+    }
+
+    /// Keeps the first `count` entries in the columns' order. The last is in its place, and so are the
+    /// others if `fully` or if they are few.
+    fn arrange(&mut self, count: usize, fully: bool) {
+        self.reserve();
+        let len = std::mem::replace(&mut self.len, count);
+        let [major, minor] = &mut self.columns;
+        if len <= RANKED {
+            self.spare.iter_mut().for_each(|spare| spare.resize(RANKED + LANES, 0.0));
+            let [new_major, new_minor] = &mut self.spare;
+            vectorized!(|simd| for first in (0..len).step_by(LANES) {
+                let (majors, minors) = (eight(simd, &major[first..]), eight(simd, &minor[first..]));
+                let mut ranks = i64x8::splat(simd, 0);
+                for (&a, &b) in major[..len].iter().zip(&minor[..len]) {
+                    let is_after = majors.simd_gt(a) | (majors.simd_eq(a) & minors.simd_gt(b));
+                    ranks = is_after.select(ranks + 1, ranks);
+                }
+                let ranks = super::metric::first_lanes(simd, len - first)
+                    .select(ranks, i64x8::splat(simd, RANKED as i64));
+                for lane in 0..LANES {
+                    let rank = ranks[lane] as usize;
+                    (new_major[rank], new_minor[rank]) = (major[first + lane], minor[first + lane]);
+                }
+            });
+            return std::mem::swap(&mut self.columns, &mut self.spare);
+        }
+        // Maps the bits of a float to an integer of the same order, and back.
+        let ordered = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
+        let key =
+            |(a, b): (&f64, &f64)| i128::from(ordered(a.to_bits() as i64)) << 64 | i128::from(b.to_bits());
+        let mut keys: Vec<i128> = major[..len].iter().zip(&*minor).map(key).collect();
+        if count < len || !fully {
+            keys.select_nth_unstable(count - 1);
+        }
+        if fully || count < RANKED / 2 {
+            keys[..count].sort_unstable();
+        }
+        for ((a, b), &key) in major.iter_mut().zip(minor).zip(&keys[..count]) {
+            (*a, *b) = (f64::from_bits(ordered((key >> 64) as i64) as u64), f64::from_bits(key as u64));
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! The exact distance from one query to rows of the samples.
+
+use fearless_simd::f64x8;
+
+use super::found::Found;
+use super::metric::{LANES, Metric, first_lanes};
+use crate::matrix::{Row, Samples, Storage};
+use crate::simd::Real;
+use crate::simd::prelude::*;
+use crate::vectorized;
+
+pub struct Ruler<'a> {
+    metric: Metric,
+    samples: Samples<'a>,
+    is_sparse: bool,
+    /// The query, when the samples are dense.
+    values: Vec<f64>,
+    /// The query's non-zeros and an end mark, when the samples are sparse.
+    entries: Vec<(u32, f64)>,
+    factor: f64,
+    compacted: [Vec<f64>; 2],
+}
+
+impl<'a> Ruler<'a> {
+    pub fn new(metric: Metric, samples: Samples<'a>) -> Self {
+        let is_sparse = is_sparse(samples);
+        let values = vec![0.0; if is_sparse { 0 } else { samples.n_features() + LANES }];
+        Self { metric, samples, is_sparse, values, entries: vec![], factor: 1.0, compacted: [vec![], vec![]] }
+    }
+
+    pub fn aim(&mut self, query: Row) {
+        let n_features = self.samples.n_features();
+        vectorized!(|_| match query {
+            _ if self.is_sparse => {
+                self.entries.clear();
+                query.for_each_nonzero(|feature, value| self.entries.push((feature as u32, value)));
+                self.entries.push((u32::MAX, 0.0));
+            }
+            Row::Dense64(values) => self.values[..n_features].copy_from_slice(values),
+            _ => drop(query.to_dense(&mut self.values[..n_features])),
+        });
+        if self.metric == Metric::Cosine {
+            if self.is_sparse {
+                compact::<f64>(&self.entries, &[], &[], &mut self.compacted);
+            }
+            self.factor = unit_factor(if self.is_sparse { &self.compacted[0] } else { &self.values });
+        }
+    }
+
+    /// Offers each of the rows to `found`, and returns how many of them it refused.
+    pub fn measure(&mut self, rows: &[i32], found: &mut Found) -> usize {
+        let expected = found.len() + rows.len();
+        match (self.samples.storage::<f32>(), self.samples.storage::<f64>()) {
+            (Some(storage), _) => self.measure_in(storage, rows, found),
+            (_, Some(storage)) => self.measure_in(storage, rows, found),
+            _ => {}
+        }
+        expected - found.len()
+    }
+
+    fn measure_in<T: Real>(&mut self, storage: Storage<T>, rows: &[i32], found: &mut Found) {
+        let (metric, factor, width) = (self.metric, self.factor, self.samples.n_features());
+        vectorized!(|simd| for &row in rows {
+            let distance = match storage {
+                Storage::Dense(values) => {
+                    let pair = Pair { x: &self.values, z: &values[row as usize * width..], len: width };
+                    pair.distance(simd, metric, factor, width)
+                }
+                Storage::Sparse(csr) => {
+                    let (features, values) = csr.row(row as usize);
+                    let len = compact(&self.entries, features, values, &mut self.compacted);
+                    let [x, z] = &self.compacted;
+                    Pair { x, z, len }.distance(simd, metric, factor, width)
+                }
+            };
+            found.offer(distance, row.into());
+        });
+    }
+}
+
+pub fn is_sparse(samples: Samples) -> bool {
+    samples.n_rows() > 0 && matches!(samples.row(0), Row::Sparse32(..) | Row::Sparse64(..))
+}
+
+/// Writes two sparse rows as short dense ones in which every feature keeps its lane, and gives their length.
+fn compact<T: Real>(query: &[(u32, f64)], features: &[i32], values: &[T], out: &mut [Vec<f64>; 2]) -> usize {
+    let [x, z] = out;
+    let mut next: [usize; LANES] = std::array::from_fn(|lane| lane);
+    x.fill(0.0);
+    z.fill(0.0);
+    let (mut i, mut j) = (0, 0);
+    loop {
+        let (left, right) = (query[i].0, features.get(j).map_or(u32::MAX, |&feature| feature as u32));
+        let feature = left.min(right);
+        if feature == u32::MAX {
+            return next.into_iter().max().unwrap_or(0) / LANES * LANES;
+        }
+        let slot = &mut next[feature as usize % LANES];
+        if *slot >= x.len() {
+            x.resize(x.len() + LANES, 0.0);
+            z.resize(x.len(), 0.0);
+        }
+        // Products with 0 or 1, since a branch on the merge's order is mispredicted half the time.
+        let (in_left, in_right) = (u8::from(left <= right), u8::from(right <= left));
+        x[*slot] = query[i].1 * f64::from(in_left);
+        z[*slot] = values.get(j).map_or(0.0, |value| value.widen()) * f64::from(in_right);
+        *slot += LANES;
+        i += usize::from(in_left);
+        j += usize::from(in_right);
+    }
+}
+
+/// The first `len` values of two rows. The slices may go on, which speeds up the last vector.
+#[derive(Clone, Copy)]
+struct Pair<'a, X, Z> {
+    x: &'a [X],
+    z: &'a [Z],
+    len: usize,
+}
+
+impl<X: Real, Z: Real> Pair<'_, X, Z> {
+    #[inline(always)]
+    fn distance<S: Simd>(self, simd: S, metric: Metric, x_factor: f64, n_features: usize) -> f64 {
+        macro_rules! total {
+            ($metric:expr, |$x:ident, $z:ident| $term:expr) => {
+                self.total(
+                    simd,
+                    $metric,
+                    #[inline(always)]
+                    |$x, $z| $term,
+                )
+            };
+        }
+        match metric {
+            Metric::Euclidean => total!(Metric::Euclidean, |x, z| (x - z) * (x - z)).sqrt(),
+            Metric::Cosine => {
+                let z_factor = unit_factor_on(simd, self.z, self.len);
+                let near = total!(metric, |x, z| metric.term(simd, x * x_factor - z * z_factor)) / 2.0;
+                // The difference is exact for equal rows, and the product for rows that share no feature.
+                if near < 0.25 && x_factor != 0.0 {
+                    return near;
+                }
+                (1.0 - total!(metric, |x, z| (x * x_factor) * (z * z_factor))).min(2.0)
+            }
+            Metric::Hamming => total!(metric, |x, z| metric.term(simd, x - z)) / n_features as f64,
+            Metric::Jaccard => {
+                let either = total!(metric, |x, z| metric.term(simd, x.abs().max(z.abs())));
+                let both = total!(metric, |x, z| metric.term(simd, x.abs().min(z.abs())));
+                (either - both) / either.max(1.0)
+            }
+            _ => metric.root(total!(metric, |x, z| metric.term(simd, x - z))),
+        }
+    }
+
+    #[inline(always)]
+    fn total<S: Simd>(self, simd: S, metric: Metric, term: impl Fn(f64x8<S>, f64x8<S>) -> f64x8<S>) -> f64 {
+        let (x, z) = (self.x[..self.len].as_chunks().0, self.z[..self.len].as_chunks().0);
+        let mut lanes = f64x8::splat(simd, 0.0);
+        for (x, z) in x.iter().zip(z) {
+            lanes = metric.join(lanes, term(widen(simd, x), widen(simd, z)));
+        }
+        if !self.len.is_multiple_of(LANES) {
+            lanes = metric.join(lanes, term(tail(simd, self.x, self.len), tail(simd, self.z, self.len)));
+        }
+        let [a, b, c, d, e, f, g, h] = lanes.to_array();
+        if metric == Metric::Chebyshev { lanes.reduce_max() } else { a + b + c + d + e + f + g + h }
+    }
+}
+
+#[inline(always)]
+fn widen<S: Simd, T: Real>(simd: S, values: &[T; LANES]) -> f64x8<S> {
+    f64x8::from_fn(simd, |lane| values[lane].widen())
+}
+
+/// The last, partial vector of the first `len` values.
+#[inline(always)]
+fn tail<S: Simd, T: Real>(simd: S, values: &[T], len: usize) -> f64x8<S> {
+    let rest = &values[len / LANES * LANES..];
+    let padded = match rest.first_chunk() {
+        Some(whole) => widen(simd, whole),
+        None => f64x8::from_fn(simd, |lane| rest.get(lane).map_or(0.0, |value| value.widen())),
+    };
+    first_lanes(simd, len % LANES).select(padded, f64x8::splat(simd, 0.0))
+}
+
+/// The total of the metric's terms between the origin and the first `len` values, times `factor`.
+#[inline(always)]
+pub fn size<S: Simd, T: Real>(simd: S, metric: Metric, values: &[T], len: usize, factor: f64) -> f64 {
+    Pair { x: values, z: values, len }.total(
+        simd,
+        metric,
+        #[inline(always)]
+        |x, _| metric.term(simd, x * factor),
+    )
+}
+
+/// What scales a row to length 1, or 0 for a row of zeros.
+pub fn unit_factor(values: &[f64]) -> f64 {
+    vectorized!(|simd| unit_factor_on(simd, values, values.len()))
+}
+
+#[inline(always)]
+fn unit_factor_on<S: Simd, T: Real>(simd: S, values: &[T], len: usize) -> f64 {
+    let squares = size(simd, Metric::Euclidean, values, len, 1.0);
+    if (1e-280..1e280).contains(&squares) {
+        return squares.sqrt().recip();
+    }
+    let rescale = if squares < 1.0 { 1e200 } else { 1e-200 };
+    let factor = rescale / size(simd, Metric::Euclidean, values, len, rescale).sqrt();
+    if factor.is_finite() { factor } else { 0.0 }
+}

@@ -1,0 +1,175 @@
+//! One search: hands blocks of queries to an engine on all threads, and gathers the answers.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::found::Found;
+use super::inverted::Inverted;
+use super::metric::Metric;
+use super::scan::{Block, Scan};
+use super::tree::Tree;
+use crate::ensure;
+use crate::matrix::{Row, Samples};
+use crate::runtime::{Job, Progress, Result};
+use crate::simd::Real;
+
+pub(super) enum Engine<'a> {
+    Scan(Scan<'a>),
+    Tree(&'a Tree, Metric),
+    Inverted(&'a Inverted, Samples<'a>),
+    /// Each query is a row of distances.
+    Given,
+}
+
+pub struct Search<'a> {
+    engine: Engine<'a>,
+    queries: Samples<'a>,
+    n_rows: usize,
+    own_rows: Option<usize>,
+}
+
+/// The neighbours of consecutive queries, end to end.
+#[derive(Default)]
+pub struct Lists {
+    pub counts: Vec<i64>,
+    pub distances: Vec<f64>,
+    pub rows: Vec<i64>,
+}
+
+impl<'a> Search<'a> {
+    pub(super) fn new(engine: Engine<'a>, queries: Samples<'a>, n_rows: usize) -> Self {
+        Self { engine, queries, n_rows, own_rows: None }
+    }
+
+    /// Chooses among given distances. In a sparse matrix only stored entries count. NaN counts as infinity.
+    pub fn among(distances: Samples<'a>) -> Self {
+        Self::new(Engine::Given, distances, distances.n_features())
+    }
+
+    /// If `first` is given, query `i` is row `first + i` of the samples, and is not its own neighbour.
+    pub fn with_own_rows(self, first: Option<usize>) -> Self {
+        Self { own_rows: first, ..self }
+    }
+
+    /// Writes the `k` nearest rows of each query, in order of distance and row.
+    pub fn nearest(&self, job: Job, k: usize, distances: &mut [f64], rows: &mut [i64]) -> Result<()> {
+        let wanted = k.saturating_add(self.own_rows.is_some().into());
+        ensure!(k > 0 && wanted <= self.n_rows, "cannot find {k} neighbors among {} samples", self.n_rows);
+        let step = self.block_len(job, wanted);
+        let outputs = distances.chunks_mut(step * k).zip(rows.chunks_mut(step * k));
+        let start = |_, found: &mut Found| found.reset(Some(wanted), f64::INFINITY);
+        self.run(job, step, outputs, start, |(distances, rows), slot, query, found| {
+            let stored = found.len();
+            ensure!(
+                stored >= wanted,
+                "{wanted} neighbors per samples are required, but some samples have only {stored}"
+            );
+            let outputs = distances[slot * k..][..k].iter_mut().zip(&mut rows[slot * k..]);
+            outputs.zip(self.answer(query, found, true)).for_each(|((a, b), entry)| (*a, *b) = entry);
+            Ok(())
+        })
+    }
+
+    /// The rows within each query's radius, or within one radius for all, in blocks of queries.
+    pub fn within(&self, job: Job, radii: &[f64], by_distance: bool) -> Result<Vec<Lists>> {
+        let n_queries = self.queries.n_rows();
+        ensure!(
+            [1, n_queries].contains(&radii.len()),
+            "there are {} radii for {n_queries} queries",
+            radii.len()
+        );
+        ensure!(radii.iter().all(|&radius| radius >= 0.0), "the radius must be a non-negative number");
+        let step = self.block_len(job, 1);
+        let mut blocks: Vec<Lists> = (0..n_queries.div_ceil(step)).map(|_| Lists::default()).collect();
+        let start = |query: usize, found: &mut Found| found.reset(None, radii[query % radii.len()]);
+        self.run(job, step, blocks.iter_mut(), start, |lists, _, query, found| {
+            let (before, bytes) = (lists.rows.len(), 16 * (lists.rows.len() + found.len()));
+            let room = lists.distances.try_reserve(found.len()).and(lists.rows.try_reserve(found.len()));
+            room.map_err(|_| crate::runtime::Error::OutOfMemory { bytes })?;
+            for (distance, row) in self.answer(query, found, by_distance) {
+                lists.distances.push(distance);
+                lists.rows.push(row);
+            }
+            lists.counts.push((lists.rows.len() - before) as i64);
+            Ok(())
+        })?;
+        Ok(blocks)
+    }
+
+    fn answer(&self, query: usize, found: &mut Found, by_distance: bool) -> impl Iterator<Item = (f64, i64)> {
+        let own = self.own_rows.map(|first| first + query);
+        found
+            .finish(by_distance)
+            .filter(move |entry| Some(entry.1) != own)
+            .map(|(distance, row)| (distance, row as i64))
+    }
+
+    /// Even blocks, as many for each thread, and short enough that their lists stay small.
+    fn block_len(&self, job: Job, wanted: usize) -> usize {
+        let longest = if let Engine::Scan(scan) = &self.engine { scan.block_len() } else { 64 };
+        let (n_queries, longest) = (self.queries.n_rows().max(1), longest.min((1 << 16) / wanted + 1));
+        let len = n_queries.div_ceil(n_queries.div_ceil(longest).next_multiple_of(job.threads()));
+        if len > 12 { len.next_multiple_of(6) } else { len }
+    }
+
+    /// Calls `start(query, found)`, searches, and calls `finish(block's output, slot, query, found)`.
+    fn run<Output>(
+        &self,
+        job: Job,
+        step: usize,
+        outputs: impl Iterator<Item = Output> + Send,
+        start: impl Fn(usize, &mut Found) + Sync,
+        finish: impl Fn(&mut Output, usize, usize, &mut Found) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (n_queries, done) = (self.queries.n_rows(), AtomicUsize::new(0));
+        let scratch = <(Vec<Found>, Block)>::default;
+        job.for_each_with(outputs.enumerate(), scratch, |(found, block), (index, mut output)| {
+            let queries = index * step..n_queries.min((index + 1) * step);
+            found.resize_with(queries.len(), Found::default);
+            queries.clone().zip(&mut *found).for_each(|(query, found)| start(query, found));
+            self.search(job, queries.clone(), found, block)?;
+            for (slot, found) in found.iter_mut().enumerate() {
+                finish(&mut output, slot, queries.start + slot, found)?;
+            }
+            let after = done.fetch_add(queries.len(), Relaxed) + queries.len();
+            if 100 * after / n_queries > 100 * (after - queries.len()) / n_queries {
+                job.report(Progress {
+                    step: "queries",
+                    fraction: after as f64 / n_queries as f64,
+                    value: 0.0,
+                })?;
+            }
+            Ok(())
+        })
+    }
+
+    fn search(&self, job: Job, range: Range<usize>, found: &mut [Found], block: &mut Block) -> Result<()> {
+        let queries = self.queries;
+        match &self.engine {
+            Engine::Scan(scan) => scan.search(job, queries, range.start, found, block),
+            Engine::Tree(tree, metric) => tree.search(job, *metric, queries, range, found).map(drop),
+            Engine::Inverted(inverted, samples) => {
+                inverted.search(job, *samples, queries, range.start, found)
+            }
+            Engine::Given => range.zip(found).try_for_each(|(query, found)| {
+                match queries.row(query) {
+                    Row::Dense32(distances) => choose(0.., distances, found),
+                    Row::Dense64(distances) => choose(0.., distances, found),
+                    Row::Sparse32(rows, distances) => choose(rows.iter().copied(), distances, found),
+                    Row::Sparse64(rows, distances) => choose(rows.iter().copied(), distances, found),
+                }
+                job.check()
+            }),
+        }
+    }
+}
+
+fn choose<T: Real>(rows: impl Iterator<Item = i32>, distances: &[T], found: &mut Found) {
+    for (distance, row) in distances.iter().map(|distance| distance.widen()).zip(rows) {
+        if distance <= found.limit() || distance.is_nan() {
+            // Adding zero turns -0.0 into 0.0, and `min` turns NaN into infinity.
+            found.offer((distance + 0.0).min(f64::INFINITY), row.into());
+            found.tighten_if_due();
+        }
+    }
+}

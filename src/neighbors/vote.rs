@@ -1,0 +1,112 @@
+//! Predictions from given neighbours, whichever search found them.
+
+use crate::ensure;
+use crate::runtime::Result;
+
+/// The neighbours of consecutive queries, end to end, and what each one's vote weighs.
+#[derive(Clone, Copy)]
+pub struct Ballots<'a> {
+    starts: &'a [i64],
+    rows: &'a [i64],
+    weights: Option<&'a [f64]>,
+}
+
+impl<'a> Ballots<'a> {
+    /// `starts` ends with the total count. Votes weigh 1 unless `weights` is given.
+    pub fn new(starts: &'a [i64], rows: &'a [i64], weights: Option<&'a [f64]>) -> Result<Self> {
+        let covers_rows = starts.first() == Some(&0) && starts.last() == Some(&(rows.len() as i64));
+        ensure!(covers_rows && starts.is_sorted(), "the neighbors' offsets do not match their number");
+        ensure!(
+            weights.is_none_or(|weights| weights.len() == rows.len()),
+            "there must be one weight per neighbor"
+        );
+        Ok(Self { starts, rows, weights })
+    }
+
+    pub fn n_queries(&self) -> usize {
+        self.starts.len() - 1
+    }
+
+    /// Visits the target and the weight of each of a query's neighbours.
+    #[inline(always)]
+    fn read<'t, T>(
+        &self,
+        query: usize,
+        targets: &'t [T],
+        width: usize,
+        mut visit: impl FnMut(&'t [T], f64) -> Option<()>,
+    ) -> Result<()> {
+        for index in self.starts[query] as usize..self.starts[query + 1] as usize {
+            let target = (self.rows[index] as usize)
+                .checked_mul(width)
+                .and_then(|start| targets.get(start..)?.get(..width));
+            let weight = self.weights.map_or(1.0, |weights| weights[index]);
+            ensure!(
+                target.and_then(|target| visit(target, weight)).is_some(),
+                "a neighbor or its label is out of range"
+            );
+        }
+        Ok(())
+    }
+
+    /// The class with the most votes, or -1 if no vote has weight. A tie goes to the lowest class, or to
+    /// that of the earliest neighbour. The time does not grow with the number of classes.
+    pub fn elect(&self, labels: &[i64], n_classes: usize, earliest_wins: bool) -> Result<Vec<i64>> {
+        let (mut totals, mut voted) = (vec![0.0; n_classes], vec![]);
+        let mut winners = Vec::with_capacity(self.n_queries());
+        for query in 0..self.n_queries() {
+            self.read(query, labels, 1, |label, weight| {
+                *totals.get_mut(label[0] as usize)? += weight;
+                if weight != 0.0 {
+                    voted.push(label[0]);
+                }
+                Some(())
+            })?;
+            let (mut winner, mut most) = (-1, f64::NEG_INFINITY);
+            for &label in &voted {
+                let total = totals[label as usize];
+                let wins = (total > most) | ((total == most) & (label < winner) & !earliest_wins);
+                (winner, most) = if wins { (label, total) } else { (winner, most) };
+            }
+            voted.drain(..).for_each(|label| totals[label as usize] = 0.0);
+            winners.push(winner);
+        }
+        Ok(winners)
+    }
+
+    /// Writes each class's share of each query's votes. They are NaN if no vote has weight.
+    pub fn shares(&self, labels: &[i64], n_classes: usize, out: &mut [f64]) -> Result<()> {
+        self.average(labels, 1, n_classes, out, |label, weight, totals| {
+            *totals.get_mut(label[0] as usize)? += weight;
+            Some(())
+        })
+    }
+
+    /// Writes the weighted mean of each query's neighbours' targets. It is NaN if no vote has weight.
+    pub fn means(&self, targets: &[f64], width: usize, out: &mut [f64]) -> Result<()> {
+        self.average(targets, width, width, out, |target, weight, totals| {
+            totals.iter_mut().zip(target).for_each(|(total, value)| *total += weight * value);
+            Some(())
+        })
+    }
+
+    fn average<T>(
+        &self,
+        targets: &[T],
+        width: usize,
+        out_width: usize,
+        out: &mut [f64],
+        add: impl Fn(&[T], f64, &mut [f64]) -> Option<()>,
+    ) -> Result<()> {
+        for (query, totals) in out.chunks_mut(out_width.max(1)).enumerate() {
+            let mut whole = 0.0;
+            totals.fill(0.0);
+            self.read(query, targets, width, |target, weight| {
+                whole += weight;
+                add(target, weight, totals)
+            })?;
+            totals.iter_mut().for_each(|total| *total /= whole);
+        }
+        Ok(())
+    }
+}

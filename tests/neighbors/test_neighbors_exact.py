@@ -1,0 +1,177 @@
+"""Every way of searching against a float64 brute force."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
+
+from kernelrs.neighbors import NearestNeighbors
+
+pytestmark = pytest.mark.simd
+
+TREE_METRICS = ["euclidean", "manhattan", "chebyshev", 3, 1.5]
+METRICS = [*TREE_METRICS, "sqeuclidean", "cosine", "hamming", "jaccard"]
+
+
+def total(terms):
+    """The documented order: feature f joins lane f % 8, and then the lanes are added in turn."""
+    lanes = np.zeros((8, *terms.shape[:-1]))
+    for feature in range(terms.shape[-1]):
+        lanes[feature % 8] += terms[..., feature]
+    return sum(lanes)
+
+
+@np.errstate(all="ignore")
+def brute_force(queries, X, metric):
+    A, B = queries.astype(float)[:, None], X.astype(float)[None]
+    if metric == "cosine":
+        A, B = (C * np.nan_to_num(1 / np.sqrt(total(C * C)), posinf=0)[..., None] for C in (A, B))
+        near = total((A - B) ** 2) / 2
+        return np.where((near < 0.25) & A.any(axis=2), near, np.minimum(1 - total(A * B), 2))
+    if metric == "jaccard":
+        return ((A != 0) != (B != 0)).sum(axis=2) / np.maximum(((A != 0) | (B != 0)).sum(axis=2), 1)
+    gaps = abs(A - B)
+    return {
+        "euclidean": lambda: np.sqrt(total(gaps * gaps)),
+        "sqeuclidean": lambda: total(gaps * gaps),
+        "manhattan": lambda: total(gaps),
+        "chebyshev": lambda: gaps.max(axis=2),
+        "hamming": lambda: (gaps > 0).mean(axis=2),
+    }.get(metric, lambda: total(gaps**metric) ** (1 / metric))()
+
+
+def model(metric, **settings):
+    named = {"metric": metric} if isinstance(metric, str) else {"p": metric}
+    return NearestNeighbors(**named, **settings)
+
+
+def check(X, queries, metric, counts):
+    """Returns having compared every algorithm and storage, for each number of neighbours and a radius."""
+    truth = brute_force(queries, X, metric)
+    order = truth.argsort(axis=1, kind="stable")
+    fits = [(model(metric, algorithm="brute").fit(X), queries), (model(metric).fit(X), queries)]
+    fits.append((model(metric).fit(sp.csr_array(X)), sp.csr_array(queries)))
+    if metric in TREE_METRICS:
+        fits.append((model(metric, algorithm="kd_tree").fit(X), queries))
+    if not isinstance(metric, str):
+        # NumPy's powers may differ in the last bit, so our own measurement of every row gives the order.
+        measured = np.vstack(fits[0][0].radius_neighbors(queries, np.inf)[0])
+        assert_allclose(measured, truth, rtol=1e-12)
+        truth, order = measured, measured.argsort(axis=1, kind="stable")
+    radii = np.take_along_axis(truth, order, axis=1)[:, min(7, len(X) - 1)]
+    for fitted, asked in fits:
+        for k in counts:
+            distances, rows = fitted.kneighbors(asked, k)
+            assert_array_equal(rows, order[:, :k])
+            assert_array_equal(distances, np.take_along_axis(truth, rows, axis=1))
+        inside = truth <= radii[:, None]
+        distances, rows = fitted.radius_neighbors(asked, radii)
+        assert_array_equal(np.concatenate(rows), np.nonzero(inside)[1])
+        assert_array_equal(np.concatenate(distances), truth[inside])
+        rows = fitted.radius_neighbors(asked, radii, sort_results=True)[1]
+        assert_array_equal(np.concatenate(rows), order[np.take_along_axis(inside, order, axis=1)])
+
+
+KINDS = {
+    "normal": lambda rng, shape: rng.normal(size=shape),
+    "float32": lambda rng, shape: (rng.normal(size=shape) + 1e4).astype("f4"),
+    "offset": lambda rng, shape: rng.normal(size=shape) + 1e9,
+    "lattice": lambda rng, shape: rng.integers(-1, 2, shape) / 10,
+    "duplicates": lambda rng, shape: rng.normal(size=(9, shape[1]))[rng.integers(9, size=shape[0])],
+    "heavy tails": lambda rng, shape: rng.standard_cauchy(shape) ** 3,
+    "constant columns": lambda rng, shape: rng.normal(size=shape) * (np.arange(shape[1]) % 3 == 1) + 5,
+    "unequal scales": lambda rng, shape: rng.normal(size=shape) * 10.0 ** -np.arange(shape[1]),
+    "far clusters": lambda rng, shape: rng.normal(size=shape) + 1e7 * rng.integers(2, size=(shape[0], 1)),
+    "sorted": lambda rng, shape: np.sort(rng.normal(size=shape), axis=0)[::-1],
+    "mostly zeros": lambda rng, shape: rng.normal(size=shape) * (rng.random(shape) < 0.15),
+}
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_hard_data(kind, metric):
+    rng = np.random.default_rng(0)
+    for n_rows, n_features in [(900, 3), (3300, 11)]:
+        rows = KINDS[kind](rng, (n_rows + 9, n_features))
+        X, queries = rows[:n_rows], np.vstack([rows[n_rows - 2 :], rows[:2] * 1000 + 77, 0 * rows[:1]])
+        check(X, queries, metric, [1, 10, 130])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+def test_lengths_around_the_vector_width(metric):
+    rng = np.random.default_rng(1)
+    lengths = [1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 97, 129]
+    for n_rows, n_features in zip(lengths, rng.permutation(lengths), strict=True):
+        rows = rng.integers(-3, 4, (n_rows + 7, n_features)) / 3
+        check(rows[:n_rows], rows[n_rows:], metric, [1, n_rows])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("values", ["counts", "signed", "offset"])
+def test_wide_sparse_rows(values, metric):
+    rng = np.random.default_rng(2)
+    shape = (2106, 150)
+    dense = {
+        "counts": rng.integers(1, 3, shape),
+        "signed": rng.normal(size=shape),
+        "offset": rng.random(shape) + 1e9,
+    }
+    rows = dense[values] * (rng.random(shape) < 0.01)
+    check(rows[:2100], rows[2098:], metric, [3, 100])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", 3])
+@pytest.mark.parametrize("scale", [1e-320, 1e-160, 1e-45, 1e40, 1e153, 1e307])
+def test_values_that_underflow_or_overflow(scale, metric):
+    rng = np.random.default_rng(3)
+    for n_features, density in [(5, 1), (150, 0.01)]:
+        rows = rng.normal(size=(405, n_features)) * (rng.random((405, n_features)) < density) * scale
+        check(rows[:400], rows[398:], metric, [4])
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_the_cosine_ignores_any_scale(scale):
+    X = np.random.default_rng(4).normal(size=(300, 9))
+    expected = model("cosine").fit(X).kneighbors()
+    assert_allclose(model("cosine").fit(X * scale).kneighbors(), expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("n_features", [2**15, 2**15 + 1])
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
+def test_sums_of_bytes_do_not_overflow(metric, n_features):
+    X = np.repeat([0.0, 0, 1, 1, 0.5], n_features).reshape(5, -1)
+    rows = model(metric, algorithm="brute").fit(X).kneighbors(X[[0, 2]], 3)[1]
+    assert_array_equal(rows, [[0, 1, 4], [2, 3, 4]])
+
+
+def test_a_tree_of_one_hot_rows_stays_shallow():
+    check(np.eye(300), np.eye(300)[::100], "euclidean", [3])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "chebyshev", "cosine", "hamming", "jaccard"])
+def test_the_brute_force_is_scipys(metric):
+    rng = np.random.default_rng(5)
+    X = rng.integers(0, 2 if metric == "jaccard" else 4, (20, 19))
+    assert_allclose(brute_force(X, X, metric), cdist(X, X, metric), atol=1e-14)
+
+
+@pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
+def test_threads_and_batches_change_nothing(algorithm):
+    rng = np.random.default_rng(6)
+    X = np.round(rng.standard_t(2, (12_000, 4)), 1)
+    expected = model(2, algorithm="brute", n_jobs=1).fit(X).kneighbors(X[:700])
+    fitted = model(2, algorithm=algorithm, n_jobs=3).fit(X)
+    assert_array_equal(
+        np.hstack([fitted.kneighbors(row[None]) for row in X[:700:7]]), np.array(expected)[:, ::7]
+    )
+    assert_array_equal(fitted.kneighbors(X[:700]), expected)
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_a_row_is_not_its_own_neighbour_even_among_copies(algorithm):
+    X = np.random.default_rng(7).integers(0, 3, (200, 2))
+    truth = brute_force(X, X, "euclidean") + np.diag(np.full(200, np.inf))
+    fitted = model(2, algorithm=algorithm).fit(X)
+    assert_array_equal(fitted.kneighbors()[1], truth.argsort(axis=1, kind="stable")[:, :5])
+    assert_array_equal(fitted.radius_neighbors_graph().toarray(), truth <= 1)
