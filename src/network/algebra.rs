@@ -22,14 +22,24 @@ pub fn stride<T>(width: usize) -> usize {
     padded::<T>(width + usize::from((width * size_of::<T>()).is_multiple_of(16 * CACHE_LINE)))
 }
 
-/// Sets `out` to `left right`, or multiplies it by that, value by value.
+/// What a product does to the matrix that receives it.
+#[derive(Clone, Copy)]
+pub enum Effect<'a, T> {
+    Set,
+    /// Sets each row to the product's plus this one.
+    SetPlus(&'a [T]),
+    /// Multiplies value by value.
+    Multiply,
+}
+
+/// Applies `left right` to `out`.
 #[inline(never)]
 pub fn product<T: Real>(
     left: Strided<T>,
     right: Strided<T>,
     shape: [usize; 3],
     (out, stride): (&mut [T], usize),
-    multiply: bool,
+    effect: Effect<T>,
 ) {
     vectorized!(|simd| tile::product::<_, T, false>(
         simd,
@@ -40,11 +50,19 @@ pub fn product<T: Real>(
         move |row, column, sums| {
             let lanes = lanes::<_, T>(simd);
             let out = &mut out[row * stride + column..][..sums.len() * lanes];
-            if !multiply {
-                return store_all(sums, out);
-            }
-            for (v, &sum) in sums.iter().enumerate() {
-                store(sum * load(simd, &out[v * lanes..]), &mut out[v * lanes..]);
+            match effect {
+                Effect::Set => store_all(sums, out),
+                Effect::SetPlus(offsets) => {
+                    let offsets = &offsets[column..][..out.len()];
+                    for (v, &sum) in sums.iter().enumerate() {
+                        store(sum + load(simd, &offsets[v * lanes..]), &mut out[v * lanes..]);
+                    }
+                }
+                Effect::Multiply => {
+                    for (v, &sum) in sums.iter().enumerate() {
+                        store(sum * load(simd, &out[v * lanes..]), &mut out[v * lanes..]);
+                    }
+                }
             }
         }
     ));

@@ -4,7 +4,9 @@
 
 use std::ops::Range;
 
-use super::algebra::{add_multiples, add_transposed_product, combine, padded, product, stride, write_row};
+use super::algebra::{
+    Effect, add_multiples, add_transposed_product, combine, padded, product, stride, write_row,
+};
 use super::layers::{Architecture, Place, Weights};
 use super::trainer::Examples;
 use super::units::drop_out;
@@ -151,25 +153,28 @@ impl<T: Real> Part<'_, T> {
         });
     }
 
+    /// Returns false if some input may not be finite. `inputs` stand in for gathered dense ones.
+    ///
     /// `dropout` holds its rate and the first row's seed. Each later row takes the next seed.
     pub fn forward<'w>(
         &mut self,
         architecture: &Architecture,
         weights: &dyn Fn(usize) -> Weights<'w, T>,
+        mut inputs: Option<Strided<T>>,
         dropout: Option<(f64, u64)>,
-    ) {
-        let n_layers = self.stages.len() - 1;
+    ) -> bool {
+        let (n_layers, mut finite) = (self.stages.len() - 1, true);
         for layer in 0..n_layers {
-            let [below, above, ..] = &mut self.stages[layer..] else { return };
+            let [below, above, ..] = &mut self.stages[layer..] else { break };
             let (width, stride) = (above.width, above.stride);
             let place = Place::new::<T>(0, below.width, width);
             match weights(layer) {
                 Weights::Padded(values) if layer > 0 || !self.sparse => product(
-                    Strided { values: below.outputs, stride: below.stride },
+                    inputs.take().unwrap_or(Strided { values: below.outputs, stride: below.stride }),
                     Strided { values, stride: place.stride },
-                    [self.entries.len(), below.width + 1, width],
+                    [self.entries.len(), below.width, width],
                     (above.outputs, stride),
-                    false,
+                    Effect::SetPlus(&values[below.width * place.stride..]),
                 ),
                 weights => {
                     let span = weights.row(place, 0).len().min(stride);
@@ -192,8 +197,13 @@ impl<T: Real> Part<'_, T> {
                     }
                 }
             }
+            if layer == 0 {
+                // NaN or infinity in an input spoils every sum that it enters.
+                finite = above.outputs.iter().step_by(stride).all(|sum| sum.is_finite());
+            }
             if layer + 1 == n_layers {
-                return architecture.output.apply(above.outputs, stride, width, &mut []);
+                architecture.output.apply(above.outputs, stride, width, &mut []);
+                break;
             }
             architecture.hidden.apply(above.outputs, stride, width, above.deltas);
             if let Some((rate, seed)) = dropout {
@@ -205,6 +215,7 @@ impl<T: Real> Part<'_, T> {
             }
             above.outputs.chunks_exact_mut(stride).for_each(|outputs| outputs[width] = T::one());
         }
+        finite
     }
 
     pub fn outputs(&self) -> impl Iterator<Item = &[T]> {
@@ -238,7 +249,7 @@ impl<T: Real> Part<'_, T> {
                     turned.panel(&parameters[place.start + first * place.stride..], *place, count),
                     [self.entries.len(), above.width, count],
                     (&mut below.deltas[first..], below.stride),
-                    true,
+                    Effect::Multiply,
                 );
             }
         }

@@ -9,8 +9,8 @@
 
 use std::f64::consts::LOG2_E;
 
-use super::algebra::{padded, product, stride};
-use super::map::{BLOCK, Block, Distances, Map, STRIP, Strip};
+use super::algebra::{Effect, padded, product, stride};
+use super::map::{BLOCK, Block, CANCELLED, Distances, Map, STRIP, Strip};
 use super::share;
 use crate::matrix::{Buffer, Panels, Samples};
 use crate::runtime::{Job, Result};
@@ -36,7 +36,7 @@ pub struct Schedule<'a> {
     pub masses: Option<&'a mut [f64]>,
 }
 
-/// A block with its samples' squared distances from one another.
+/// A block with each sample's squared distances from the later ones.
 struct Group {
     block: Block,
     gaps: [[f64; BLOCK]; BLOCK],
@@ -150,12 +150,16 @@ impl Group {
             turned,
             [rows.len(), origin.len(), rows.len()],
             (self.gaps.as_flattened_mut(), BLOCK),
-            false,
+            Effect::Set,
         );
-        for (gaps, norm) in self.gaps.iter_mut().zip(&norms[..rows.len()]) {
-            gaps.iter_mut()
-                .zip(&norms[..rows.len()])
-                .for_each(|(gap, other)| *gap = norm + other - 2.0 * *gap);
+        for (sample, gaps) in self.gaps[..rows.len()].iter_mut().enumerate() {
+            for (other, gap) in gaps[..rows.len()].iter_mut().enumerate().skip(sample + 1) {
+                *gap = norms[sample] + norms[other] - 2.0 * *gap;
+                if *gap < CANCELLED * norms[sample] {
+                    let pairs = self.block.row(sample).iter().zip(self.block.row(other));
+                    *gap = pairs.map(|(x, z)| (x - z).powi(2)).sum();
+                }
+            }
         }
         Ok(())
     }

@@ -1,16 +1,18 @@
 //! The shape of a multilayer perceptron, its weights, and prediction.
 //!
-//! A layer's biases are the last row of its weights, and its inputs end in a constant 1.
+//! A layer's biases are the last row of its weights, and get their gradient from a constant last input of 1.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::Activation;
 use super::algebra::stride;
 use super::batch::{Batch, is_sparse};
 use crate::ensure;
-use crate::matrix::{Buffer, Samples};
+use crate::matrix::{Buffer, Samples, Storage};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
+use crate::simd::tile::Strided;
 
 #[derive(Clone)]
 pub struct Architecture {
@@ -100,7 +102,7 @@ pub fn outputs<T: Real>(
     let places = architecture.places::<T>()?;
     let (n_rows, width) = (samples.n_rows(), places[places.len() - 1].width);
     ensure!(samples.n_features() == places[0].fan_in, "the samples do not fit the first layer's weights");
-    samples.check_finite(job, "X")?;
+
     let sparse = n_rows < FEW_ROWS || is_sparse(samples);
     let in_place = |layer| n_rows < FEW_ROWS || (layer == 0 && sparse);
     let given = |layer: usize| Weights::InPlace(layers[layer].0, layers[layer].1);
@@ -113,6 +115,7 @@ pub fn outputs<T: Real>(
         padded.push(values);
     }
     let weights = |layer| if in_place(layer) { given(layer) } else { Weights::Padded(&padded[layer]) };
+    let suspect = AtomicBool::new(false);
     job.for_each_with(
         out.chunks_mut(TASK_ROWS * width).enumerate(),
         || None,
@@ -123,13 +126,25 @@ pub fn outputs<T: Real>(
             };
             let rows = out.len() / width;
             for mut part in batch.parts(rows, rows) {
-                part.gather(samples, (0..rows).map(|row| task * TASK_ROWS + row));
-                part.forward(architecture, &weights, None);
+                let (first, stride) = (task * TASK_ROWS, samples.n_features());
+                let inputs = match samples.storage() {
+                    Some(Storage::Dense(values)) if !sparse => {
+                        Some(Strided { values: &values[first * stride..], stride })
+                    }
+                    _ => {
+                        part.gather(samples, first..first + rows);
+                        None
+                    }
+                };
+                if !part.forward(architecture, &weights, inputs, None) {
+                    suspect.store(true, Relaxed);
+                }
                 for (out, outputs) in out.chunks_exact_mut(width).zip(part.outputs()) {
                     out.copy_from_slice(outputs);
                 }
             }
             Ok(())
         },
-    )
+    )?;
+    if suspect.into_inner() { samples.check_finite(job, "X") } else { Ok(()) }
 }

@@ -13,6 +13,9 @@ pub(super) const BLOCK: usize = 24;
 /// Units per strip: one tile wide.
 pub(super) const STRIP: usize = 32;
 
+/// |x|^2 + |z|^2 - 2 x.z has lost half its digits when it is below this share of |x|^2.
+pub(super) const CANCELLED: f64 = 1e-8;
+
 pub struct Map {
     pub(super) n_units: usize,
     /// Subtracted from units and samples, since expanded distances lose accuracy far from the origin.
@@ -47,10 +50,13 @@ impl Map {
     pub fn new(units: &[f64], n_features: usize) -> Result<Self> {
         let valid = n_features > 0 && !units.is_empty() && units.len().is_multiple_of(n_features);
         ensure!(valid, "a map needs units and features");
-        let (n_units, mut origin) = (units.len() / n_features, vec![0.0; n_features]);
-        for unit in units.chunks(n_features) {
-            origin.iter_mut().zip(unit).for_each(|(mean, value)| *mean += value / n_units as f64);
-        }
+        let n_units = units.len() / n_features;
+        // The median of a few units, which an outlier does not drag away.
+        let origin = Vec::from_iter((0..n_features).map(|feature| {
+            let mut values: [f64; 5] = std::array::from_fn(|i| units[i * n_units / 5 * n_features + feature]);
+            values.sort_unstable_by(f64::total_cmp);
+            values[2]
+        }));
         let strips = units.chunks(STRIP * n_features).map(|units| {
             let weights = Buffer::zeroed(n_features * STRIP)?;
             let mut strip = Strip { width: units.len() / n_features, weights, norms: [0.0; STRIP] };
@@ -59,7 +65,7 @@ impl Map {
                     *weight = unit[feature] - origin[feature];
                 }
             }
-            strip.measure();
+            strip.norms = strip.squared_distances(|_| 0.0);
             check_range(&strip.norms[..strip.width])?;
             Ok(strip)
         });
@@ -118,20 +124,32 @@ impl Strip {
     pub fn compare(&self, block: &Block, distances: &mut [f64]) {
         let (weights, norms) = (Strided { values: &self.weights, stride: STRIP }, self.norms);
         let shape = [block.len, self.weights.len() / STRIP, padded::<f64>(self.width)];
-        vectorized!(|simd| tile::product::<_, f64, false>(
-            simd,
-            block.rows(),
-            weights,
-            shape,
-            #[inline(always)]
-            move |sample, first, dots| {
-                for (v, &dots) in dots.iter().enumerate() {
-                    let unit = first + v * lanes::<_, f64>(simd);
-                    let squares = load(simd, &norms[unit..]) + block.norms[sample] - dots * 2.0;
-                    store(squares, &mut distances[sample * STRIP + unit..]);
-                }
-            }
-        ));
+        let cancelled = vectorized!(|simd| {
+            let mut cancelled = 0_u32;
+            tile::product::<_, f64, false>(
+                simd,
+                block.rows(),
+                weights,
+                shape,
+                #[inline(always)]
+                |sample, first, dots| {
+                    let mut least = splat(simd, f64::INFINITY);
+                    for (v, &dots) in dots.iter().enumerate() {
+                        let unit = first + v * lanes::<_, f64>(simd);
+                        let squares = load(simd, &norms[unit..]) + block.norms[sample] - dots * 2.0;
+                        store(squares, &mut distances[sample * STRIP + unit..]);
+                        least = least.min(squares);
+                    }
+                    cancelled |=
+                        u32::from(least.simd_lt(CANCELLED * block.norms[sample]).any_true()) << sample;
+                },
+            );
+            cancelled
+        });
+        for sample in (0..block.len).filter(|sample| cancelled >> sample & 1 == 1) {
+            distances[sample * STRIP..][..STRIP]
+                .copy_from_slice(&self.squared_distances(|feature| block.row(sample)[feature]));
+        }
     }
 
     /// Multiplies each unit by its value in `kept`, and adds its column of `pulls` times the samples.
@@ -154,18 +172,21 @@ impl Strip {
                 }
             }
         ));
-        self.measure();
+        self.norms = self.squared_distances(|_| 0.0);
     }
 
-    fn measure(&mut self) {
-        self.norms = vectorized!(|_| {
-            let mut norms = [0.0; STRIP];
-            for weights in self.weights.as_chunks::<STRIP>().0 {
-                norms = std::array::from_fn(|unit| norms[unit] + weights[unit] * weights[unit]);
+    /// The units' from a point, by direct differences, padded with infinity.
+    fn squared_distances(&self, point: impl Fn(usize) -> f64) -> [f64; STRIP] {
+        let mut squares = vectorized!(|_| {
+            let mut squares = [0.0; STRIP];
+            for (feature, weights) in self.weights.as_chunks::<STRIP>().0.iter().enumerate() {
+                let value = point(feature);
+                squares = std::array::from_fn(|unit| squares[unit] + (weights[unit] - value).powi(2));
             }
-            norms
+            squares
         });
-        self.norms[self.width..].fill(f64::INFINITY);
+        squares[self.width..].fill(f64::INFINITY);
+        squares
     }
 }
 
@@ -182,6 +203,11 @@ impl Block {
 
     pub fn rows(&self) -> Strided<'_, f64> {
         Strided { values: &self.values, stride: self.stride }
+    }
+
+    #[inline(always)]
+    pub fn row(&self, sample: usize) -> &[f64] {
+        &self.values[sample * self.stride..][..self.stride]
     }
 
     pub fn read(

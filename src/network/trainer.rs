@@ -283,6 +283,7 @@ impl<T: Real> Trainer<T> {
             part.forward(
                 &self.architecture,
                 &|layer| Weights::Padded(&parameters[self.places[layer].range()]),
+                None,
                 dropout,
             );
             part.compare(self.loss, self.architecture.output, examples, rows);

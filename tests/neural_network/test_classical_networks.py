@@ -138,16 +138,21 @@ def test_online_map_follows_its_rule(shape, n_features, offset):
     assert model.inertia_ == -model.score(samples) == pytest.approx(np.sum(distances.min(axis=1) ** 2))
 
 
-def test_competitive_units_are_the_means_of_what_they_won():
+@pytest.mark.simd
+@pytest.mark.parametrize("gap", [0, 1e9])
+def test_competitive_units_are_the_means_of_what_they_won_however_far_apart(gap):
     rng = np.random.default_rng(0)
     samples, first = rng.normal(size=(100, 3)), np.r_[rng.normal(size=(4, 3)), [[50, 50, 50]]]
+    samples[::2] += gap
+    first[:2] += gap
     units, won = first.copy(), [[] for _ in first]
     for sample in samples:
         winner = cdist([sample], units).argmin()
         won[winner].append(sample)
         units[winner] = np.mean(won[winner], axis=0)
     model = SelfOrganizingMap(5, sigma=0, learning_rate="mean", max_iter=1, init=first, shuffle=False)
-    assert_allclose(model.fit(samples).cluster_centers_, units, atol=1e-12)
+    assert_allclose(model.fit(samples).cluster_centers_, units, rtol=1e-14, atol=1e-12)
+    assert_allclose(model.transform(samples), cdist(samples, model.cluster_centers_), rtol=1e-8)
 
 
 def test_batch_map_follows_its_rule_and_is_k_means_without_neighbours():

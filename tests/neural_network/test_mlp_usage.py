@@ -120,6 +120,11 @@ def test_predictions_follow_edited_weights_and_partial_fit_a_new_rate():
         model.predict(X)
 
 
+def test_gradients_too_large_for_float32_are_reported():
+    with pytest.warns(ConvergenceWarning, match="diverged.*scale"):
+        MLPRegressor(max_iter=2).fit(X.astype(np.float32), y * 1e25)
+
+
 def test_divergence_names_the_rate_and_the_scaling():
     advice = r"diverged.*learning_rate_init \(now \d+\).*StandardScaler"
     with pytest.raises(ValueError, match=advice):
@@ -200,3 +205,13 @@ def test_bad_input_is_named(model, arguments, message):
     with pytest.raises(ValueError, match=message):
         model.fit(**{"X": X, "y": y} | arguments)
     assert not hasattr(model, "coefs_")
+
+
+@pytest.mark.parametrize("rows", [1, 150])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+@pytest.mark.parametrize(("value", "name"), [(np.nan, "NaN"), (np.inf, "infinity")])
+def test_predict_refuses_what_saturated_units_or_zero_weights_would_hide(rows, form, value, name):
+    model, samples = MLPRegressor(activation="tanh").partial_fit(X, y), X[:rows].copy()
+    samples[-1, 2], model.coefs_[0][2, 0] = value, 0
+    with pytest.raises(ValueError, match=name):
+        model.predict(form(samples))

@@ -213,7 +213,8 @@ def _move_to_means(
         count = rows.stop - rows.start
         members = sp.csc_array((np.ones(count), winners[rows], np.arange(count + 1)), (len(units), count))
         sums[:, :-1] += members @ samples[rows]
-    if sigma:
+    # A narrower neighbourhood is zero at the next unit.
+    if sigma > 0.01:
         # The neighbourhood is a product of one along the columns and one along the rows.
         down, across = (
             np.exp(-0.5 * np.subtract.outer(range(side), range(side)) ** 2 / sigma / sigma) for side in shape

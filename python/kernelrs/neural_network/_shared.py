@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array, check_consistent_length
 
 from kernelrs._parameters import Rule, integer
-from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, finite_doubles, validate_target
+from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, encode_labels, finite_doubles, validate_target
 
 ARRAY_LIKE = Rule("an array-like", lambda value: hasattr(value, "__len__") and not isinstance(value, str))
 PATIENCE = integer(1) | Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
@@ -59,7 +59,7 @@ def classes_to_learn(model: Any, classes: ArrayLike | None) -> NDArray[Any]:
     if known is None:
         if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        return np.unique(np.asarray(classes))
+        return encode_labels(np.ravel(np.asarray(classes)))[0]
     if classes is not None and not np.array_equal(np.unique(np.asarray(classes)), known):
         raise ValueError(
             f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}"

@@ -112,7 +112,8 @@ class Training:
         parameters, optimizer.averages = np.split(self._state(planes=3), [len(self.start)])
         optimizer.steps = trainer.steps
         self._finish(best if model.early_stopping else parameters.copy())
-        if diverged or not math.isfinite(model.loss_) or (not incremental and self._has_worsened(rows)):
+        overflowed = not (math.isfinite(model.loss_) and np.isfinite(optimizer.averages).all())
+        if overflowed or (not incremental and self._has_worsened(rows)):
             complaint = f"Training diverged: the loss ended at {model.loss_:.3g}. {self._advice()}"
         if complaint:
             warnings.warn(complaint, ConvergenceWarning, stacklevel=5)
