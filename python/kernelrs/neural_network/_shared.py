@@ -9,7 +9,15 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array, check_consistent_length
 
 from kernelrs._parameters import Rule, integer
-from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, encode_labels, finite_doubles, validate_target
+from kernelrs._validation import (
+    Doubles,
+    Matrix,
+    MatrixLike,
+    class_weights,
+    encode_labels,
+    finite_doubles,
+    validate_target,
+)
 
 ARRAY_LIKE = Rule("an array-like", lambda value: hasattr(value, "__len__") and not isinstance(value, str))
 PATIENCE = integer(1) | Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
