@@ -13,6 +13,7 @@ mod leaf;
 mod pairwise;
 mod survey;
 mod symmetry;
+mod triangle;
 
 use std::ops::Range;
 
@@ -23,6 +24,7 @@ pub use gram::{Block, Callback, Columns, Gram, Grams, Shape, Single};
 pub use leaf::Window;
 pub use pairwise::matrix;
 pub use symmetry::check_gram_matrix;
+pub use triangle::Triangle;
 
 /// `0..len` as sample numbers.
 pub fn all(len: usize) -> Vec<u32> {

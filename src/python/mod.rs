@@ -6,6 +6,7 @@ mod kernel;
 mod neighbors;
 mod network;
 mod svm;
+mod triangle;
 
 use pyo3::exceptions::{PyKeyboardInterrupt, PyMemoryError, PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -64,6 +65,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(simd_path, module)?)?;
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
+    triangle::register(module)?;
     kernel::register(module)?;
     svm::register(module)?;
     neighbors::register(module)?;

@@ -55,18 +55,18 @@ class BasisRidge:
 
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]:
         """u, of shape (basis size, n_outputs), and b."""
-        inverse = self._spectrum.inverse(ridge) if self._spectrum else factorise(self._scatter.copy(), ridge)
-        coefficients = inverse.times(self._cross)
+        if self._spectrum is None:
+            coefficients = factorise(self._scatter.copy("F"), ridge).times(self._cross)
+        else:
+            coefficients = self._spectrum.solve(self._cross, [ridge])[0]
         original = coefficients if self._whitening is None else multiply(self._whitening.T, coefficients)
         seen = original if self._band_whitening is None else coefficients
         return original, self._target_mean - self._mean @ seen
 
     def loo_residuals(self) -> Doubles:
         """Each target less its prediction by a fit without it, of shape (n_ridges, n_samples, n_outputs)."""
-        spectrum = self._spectrum = self._spectrum or Spectrum(self._scatter.copy().T)
-        gains = np.column_stack([spectrum.gains(ridge) for ridge in self._ridges])
-        rotated = multiply(spectrum.vectors.T, self._cross)
-        solutions = (gains[:, :, None] * rotated[:, None, :]).reshape(len(gains), -1)
+        spectrum = self._spectrum = self._spectrum or Spectrum(self._scatter.copy("F"))
+        gains, solutions = spectrum.gains(self._ridges), spectrum.coordinates(self._cross, self._ridges)
         rotation = spectrum.vectors
         if self._whitening is not None and self._band_whitening is None:
             rotation = multiply(self._whitening.T, rotation)

@@ -1,6 +1,7 @@
 """Symmetric systems A + ridge I: by Cholesky for one ridge, and by one eigendecomposition for many."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import blas, eigh, lapack
@@ -23,17 +24,23 @@ class Inverse(Protocol):
 
     def times(self, right: Doubles) -> Doubles: ...
 
+    def quadratic(self, rows: Doubles) -> Doubles:
+        """x' inverse x for each row x. May overwrite the rows."""
+
     def diagonal(self) -> Doubles:
         """May use up the factorisation."""
 
 
-class Cholesky:
-    def __init__(self, lower: Doubles) -> None:
-        self.lower = lower
+class _Cholesky(NamedTuple):
+    lower: Doubles
 
     def times(self, right: Doubles) -> Doubles:
         solution: Doubles = lapack.dpotrs(self.lower, right, lower=True)[0]
         return solution
+
+    def quadratic(self, rows: Doubles) -> Doubles:
+        half = blas.dtrsm(1.0, self.lower, rows.T, lower=True, overwrite_b=True)
+        return np.asarray(np.einsum("ij,ij->j", half, half))
 
     def diagonal(self) -> Doubles:
         root = lapack.dtrtri(self.lower, lower=True, overwrite_c=True)[0]
@@ -48,26 +55,38 @@ class Spectrum:
             matrix, lower=False, overwrite_a=True, check_finite=False, driver="evd"
         )
 
-    def gains(self, ridge: float) -> Doubles:
-        """1 / (values + ridge), where a sum that is lost in rounding counts as the size of that rounding."""
-        noise = 8 * EPSILON * abs(self.values).max() + np.finfo(np.float64).tiny ** 0.25
-        shifted = self.values + ridge
-        return 1 / np.where(abs(shifted) > noise, shifted, noise)
+    def gains(self, ridges: Sequence[float]) -> Doubles:
+        """1 / (value + ridge), with a column per ridge. A sum lost in rounding counts as that rounding."""
+        noise = max(8 * EPSILON * abs(self.values).max(), 1e-150)
+        shifted = np.add.outer(self.values, ridges)
+        return np.asarray(1 / np.where(abs(shifted) > noise, shifted, noise))
 
-    def inverse(self, ridge: float) -> Inverse:
-        return _SpectralInverse(self.vectors, self.gains(ridge))
+    def coordinates(self, right: Doubles, ridges: Sequence[float]) -> Doubles:
+        """V'(A + ridge I)^-1 right, for one ridge after another side by side."""
+        rotated = multiply(self.vectors.T, right)
+        return (self.gains(ridges)[:, :, None] * rotated[:, None]).reshape(len(right), -1)
+
+    def solve(self, right: Doubles, ridges: Sequence[float]) -> Doubles:
+        """(A + ridge I)^-1 right, with a leading axis over the ridges."""
+        solutions = multiply(self.vectors, self.coordinates(right, ridges))
+        return solutions.reshape(len(right), len(ridges), -1).swapaxes(0, 1)
 
 
-class _SpectralInverse:
-    def __init__(self, vectors: Doubles, gains: Doubles) -> None:
-        self.vectors, self.gains = vectors, gains
+class _SpectralInverse(NamedTuple):
+    spectrum: Spectrum
+    ridge: float
 
     def times(self, right: Doubles) -> Doubles:
-        return multiply(self.vectors, self.gains[:, None] * multiply(self.vectors.T, right))
+        return np.asarray(self.spectrum.solve(right, [self.ridge])[0])
+
+    def quadratic(self, rows: Doubles) -> Doubles:
+        return self._weighted_squares(multiply(rows, self.spectrum.vectors))
 
     def diagonal(self) -> Doubles:
-        diagonal: Doubles = np.einsum("ij,ij,j->i", self.vectors, self.vectors, self.gains)
-        return diagonal
+        return self._weighted_squares(self.spectrum.vectors)
+
+    def _weighted_squares(self, rows: Doubles) -> Doubles:
+        return multiply(np.square(rows, out=rows), self.spectrum.gains([self.ridge]))[:, 0]
 
 
 def factorise(matrix: Doubles, ridge: float) -> Inverse:
@@ -77,7 +96,7 @@ def factorise(matrix: Doubles, ridge: float) -> Inverse:
     np.fill_diagonal(matrix, diagonal + ridge)
     lower, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
     if not failed:
-        return Cholesky(lower)
+        return _Cholesky(lower)
     require_square_matrices(len(matrix), 3, "A positive definite matrix would need a third of that.")
     np.fill_diagonal(matrix, diagonal)
-    return Spectrum(matrix).inverse(ridge)
+    return _SpectralInverse(Spectrum(matrix), ridge)

@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from kernelrs import _core
-from kernelrs._validation import Doubles, Matrix, finite_doubles, to_core
+from kernelrs._validation import Doubles, Matrix, to_core, to_dense
 from kernelrs.kernels._base import Kernel
 from kernelrs.kernels._leaves import Linear
 from kernelrs.kernels._names import fitted_kernel, is_plain_callable, is_precomputed
@@ -28,8 +28,23 @@ def bands(n_rows: int, width: int, values: int = _BAND_VALUES) -> Iterator[slice
     return (slice(start, start + height) for start in range(0, n_rows, height))
 
 
+def finite_samples(X: Matrix, threads: int = 1) -> Matrix:
+    _core.check_finite(to_core(X), "X", threads)
+    return X
+
+
 def dense_doubles(X: Matrix) -> Doubles:
-    return finite_doubles(_dense(X), "X")
+    return np.asarray(to_dense(finite_samples(X)), dtype=np.float64)
+
+
+def linear_product(X: Matrix, weights: Doubles, origin: Doubles | None = None) -> Doubles:
+    """(X - origin) @ weights in float64, checking and widening X while it is in cache."""
+    values = np.empty((X.shape[0], weights.shape[1]))
+    for rows in bands(X.shape[0], X.shape[1], values=1 << 17):
+        values[rows] = (
+            finite_samples(X[rows]) if origin is None else dense_doubles(X[rows]) - origin
+        ) @ weights
+    return values
 
 
 class BoundKernel(NamedTuple):
@@ -106,13 +121,15 @@ class BoundKernel(NamedTuple):
         n_outputs = weights.shape[1]
         if isinstance(self.kernel, Linear) and not sp.issparse(self.basis):
             primal = self.basis.T @ weights
-            return _in_bands(lambda X, _: _finite(self._moved(X)) @ primal, len(primal), n_outputs)
+            return lambda X, _: linear_product(X, primal, self.origin)
         if isinstance(self.kernel, Kernel) and 0 < n_outputs <= _FUSED_OUTPUTS:
             expansion = _core.Expansion(
                 self.kernel._compiled(), to_core(self.basis), np.require(weights, float, "A"), threads=threads
             )
-            return lambda X, threads: _no_overflow(expansion.apply(to_core(X), threads=threads))
-        return _in_bands(lambda X, threads: self.block(X, threads) @ weights, self.size, n_outputs)
+            return lambda X, threads: no_overflow(expansion.apply(to_core(X), threads=threads))
+        return lambda X, threads: np.concatenate(
+            [self.block(X[rows], threads) @ weights for rows in bands(X.shape[0], self.size)]
+        )
 
     def _moved(self, X: Matrix) -> Matrix:
         return X if self.origin is None else dense_doubles(X) - self.origin
@@ -121,35 +138,17 @@ class BoundKernel(NamedTuple):
         if isinstance(self.kernel, Kernel):
             columns = None if Y is X else to_core(Y)
             values = self.kernel._compiled().matrix(to_core(X), columns, single=False, threads=threads)
-            return _no_overflow(values.astype(np.float64, copy=False))
-        # The caller may keep what it returns, so that is never written to.
-        given = self.kernel(*(_finite(part).astype(np.float64, copy=False) for part in (X, Y)))
-        given = np.array(_dense(given), dtype=np.float64, order="C")
+            return no_overflow(values.astype(np.float64, copy=False))
+        rows = finite_samples(X).astype(np.float64, copy=False)
+        given = self.kernel(rows, rows if Y is X else finite_samples(Y).astype(np.float64, copy=False))
+        # The function may keep what it returns, so that is never written to.
+        given = np.array(to_dense(given), dtype=np.float64, order="C")
         if given.shape != (shape := (X.shape[0], Y.shape[0])):
             raise ValueError(f"The kernel function must return a matrix of shape {shape}, not {given.shape}.")
-        return _no_overflow(given)
+        return no_overflow(given)
 
 
-def _in_bands(product: Product, width: int, n_outputs: int) -> Product:
-    def banded(X: Matrix, threads: int) -> Doubles:
-        values = np.empty((X.shape[0], n_outputs))
-        for rows in bands(X.shape[0], width):
-            values[rows] = product(X[rows], threads)
-        return values
-
-    return banded
-
-
-def _dense(X: Any) -> Any:
-    return X.toarray() if hasattr(X, "toarray") else X
-
-
-def _finite(X: Matrix) -> Matrix:
-    finite_doubles(X if isinstance(X, np.ndarray) else X.data, "X")
-    return X
-
-
-def _no_overflow(values: Doubles) -> Doubles:
+def no_overflow(values: Doubles) -> Doubles:
     if not np.isfinite(values).all():
         raise ValueError("The kernel gives NaN or infinity. Scale the data, or change its parameters.")
     return values

@@ -1,0 +1,113 @@
+"""The largest eigenvalues of a centred symmetric matrix HKH, from products with K alone.
+
+Block Lanczos with full reorthogonalisation and thick restarts. The constant vector opens the basis and is
+left out of the small eigenproblem, which centres K and yields its column means in the first product.
+Vectors are rows throughout.
+"""
+
+import itertools
+import warnings
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from kernelrs._algebra.ridge import EPSILON
+from kernelrs._validation import Doubles
+from kernelrs.kernels._bound import no_overflow
+
+# The core multiplies this many vectors for the price of one.
+GROUP = 16
+
+
+class Eigenpairs(NamedTuple):
+    # In descending order.
+    values: Doubles
+    vectors: Doubles
+    column_means: Doubles
+
+
+def suits(size: int, count: int) -> bool:
+    """Whether so few pairs are wanted that iterating beats a dense decomposition."""
+    return size > 10 * count + 260
+
+
+def leading_eigenpairs(
+    multiply: Callable[[Doubles], Doubles],
+    size: int,
+    count: int,
+    *,
+    width: int,
+    tol: float,
+    max_products: int,
+    rng: np.random.Generator,
+) -> Eigenpairs:
+    """Stops when each residual is within `tol` of its eigenvalue, or at the rounding level of K.
+
+    `multiply` maps `width` vectors V to VK. `suits(size, count)` must hold, and `width` be under size / 8.
+    """
+    kept = count + max(count // 2, width)
+    capacity = min(1 + kept + max(count, 6 * min(width, GROUP), 3 * width), size - 2 * width)
+    basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
+    block = rng.uniform(-1, 1, (width, size))
+    block[0] = 1
+    block, filled = _triangularise(block)[0], 0
+    for products in itertools.count(1):
+        newest, filled = slice(filled, filled + width), filled + width
+        basis[newest], image = block, no_overflow(multiply(block))
+        if products == 1:
+            column_means = image[0] / block[0].sum()
+        projected[newest, :filled] = image @ basis[:filled].T
+        image -= projected[newest, :filled] @ basis[:filled]
+        block, coupling = _triangularise(image)
+        is_full, is_last = filled + width > capacity, products >= max_products and filled > count
+        # The small eigenproblem is solved when it must be, or when it costs less than another product.
+        if is_full or is_last or (filled > count and 20 * filled**3 < size**2 * width):
+            values, rotation = np.linalg.eigh(projected[1:filled, 1:filled])
+            values, rotation = values[::-1], rotation[:, ::-1].T
+            last = np.pad(rotation[:count], ((0, 0), (1, 0)))[:, newest]
+            rounding = 16 * EPSILON * max(abs(projected[0, 0]), abs(values).max())
+            allowed = np.maximum(tol * abs(values[:count]), rounding)
+            converged = (np.hypot.reduce(last @ coupling.T, axis=1) <= allowed).all()
+            if converged or is_last:
+                break
+        block = _orthonormalise(block, basis[:filled], rng)
+        if is_full:
+            basis[1 : 1 + kept] = rotation[:kept] @ basis[1:filled]
+            filled = 1 + kept
+            projected[1:filled, 1:filled] = np.diag(values[:kept])
+    if not converged:
+        message = f"The eigenvectors did not converge in {products} products. Raise max_iter or tol."
+        warnings.warn(message, ConvergenceWarning, stacklevel=2)
+    elif _may_hide_copies(values[:count], width - 1, 100 * allowed) and width <= count:
+        return leading_eigenpairs(
+            multiply, size, count, width=count + 1, tol=tol, max_products=max_products, rng=rng
+        )
+    return Eigenpairs(values[:count], rotation[:count] @ basis[1:filled], column_means)
+
+
+def _may_hide_copies(values: Doubles, n_starts: int, allowed: Doubles) -> bool:
+    """A Krylov space holds no more copies of one eigenvalue than it has random starting vectors."""
+    first, last = values[: max(0, len(values) - n_starts + 1)], values[n_starts - 1 :]
+    slack = allowed[: len(first)]
+    return bool(((first - last <= slack) & (last - values[-1] > slack)).any())
+
+
+def _triangularise(block: Doubles) -> tuple[Doubles, Doubles]:
+    """Orthonormal rows Q and R with block = R'Q."""
+    columns, upper = np.linalg.qr(block.T)
+    return np.ascontiguousarray(columns.T, np.float64), np.asarray(upper)
+
+
+def _orthonormalise(block: Doubles, basis: Doubles, rng: np.random.Generator) -> Doubles:
+    """Makes orthonormal rows orthogonal to the basis too. Those that lie in it give way to random ones."""
+    while True:
+        block -= (block @ basis.T) @ basis
+        lengths, rotation = np.linalg.eigh(block @ block.T)
+        if not (lost := lengths < 1e-3).any():
+            rows: Doubles = (rotation / np.sqrt(lengths)).T @ block
+            return rows
+        block = rotation.T @ block
+        block[lost] = rng.uniform(-1, 1, (lost.sum(), block.shape[1]))
+        block = _triangularise(block)[0]

@@ -1,0 +1,54 @@
+"""From one score per class to decisions and posteriors."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kernelrs._validation import Doubles, encode_labels, validate_target
+
+
+def class_labels(
+    estimator: Any, y: ArrayLike | None, n_samples: int
+) -> tuple[NDArray[Any], NDArray[np.intp]]:
+    """The sorted classes, of which there must be two or more, and each label's position among them."""
+    classes, labels = encode_labels(validate_target(estimator, y, n_samples))
+    if len(classes) < 2:
+        raise ValueError(f"{type(estimator).__name__} needs at least two classes, but y has only one class.")
+    return classes, labels
+
+
+def signed_targets(labels: NDArray[np.intp], n_classes: int) -> Doubles:
+    """+1 for a class and -1 for the rest, in a column per class. Two classes need only the second column."""
+    return np.where(labels[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)
+
+
+def logarithm(probabilities: Doubles) -> Doubles:
+    with np.errstate(divide="ignore"):
+        return np.log(probabilities)
+
+
+def log_normalised(scores: Doubles) -> Doubles:
+    shifted = scores - scores.max(axis=1, keepdims=True)
+    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
+    return np.asarray(shifted)
+
+
+def normalised(scores: Doubles) -> Doubles:
+    shares = np.exp(scores - scores.max(axis=1, keepdims=True))
+    shares /= shares.sum(axis=1, keepdims=True)
+    return np.asarray(shares)
+
+
+def difference(left: Doubles, right: Doubles | float) -> Doubles:
+    """Zero, and not NaN, for equal infinities."""
+    return np.asarray(np.subtract(left, right, out=np.zeros(len(left)), where=left != right))
+
+
+def as_decision(scores: Doubles) -> Doubles:
+    """scikit-learn's layout: for two classes, the second's score less the first's."""
+    return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
+
+
+def decided(classes: NDArray[Any], decision: Doubles) -> NDArray[Any]:
+    return classes.take((decision > 0).astype(np.intp) if decision.ndim == 1 else decision.argmax(axis=1))

@@ -1,0 +1,188 @@
+"""Fisher's linear discriminant (1936)."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.linalg import cho_solve
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from kernelrs import _parameters as rules
+from kernelrs._algebra import covariance
+from kernelrs._algebra.ridge import factorise, multiply
+from kernelrs._algebra.scores import as_decision, class_labels, log_normalised, logarithm, normalised
+from kernelrs._estimator import Estimator
+from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
+from kernelrs.discriminant_analysis._projection import Discriminant
+from kernelrs.kernels._bound import linear_product
+
+
+def _has_posteriors(model: "FisherDiscriminant") -> bool:
+    return model.threshold != "weighted"
+
+
+class FisherDiscriminant(Discriminant, Estimator):
+    """Projects onto the axes that best separate the classes, and classifies there.
+
+    For two classes the axis is w = S^-1 (m_1 - m_0), with S the pooled covariance, whose divisor is
+    n_samples - n_classes. Constant and redundant features, and more features than samples, need no setting.
+
+    Parameters
+    ----------
+    n_components : int, default=min(n_classes - 1, n_features)
+        How many axes `transform` gives. Decisions use them all.
+    threshold : {"bayes", "midpoint", "weighted"}, default="bayes"
+        Where the boundary between two projected means p_0 and p_1 lies. "midpoint" is halfway. "bayes" moves
+        that by the log ratio of the priors, as is best for normal classes. "weighted" is P_0 p_0 + P_1 p_1
+        for priors P, which lies nearer the likelier class. With more classes, the winner is the class whose
+        worst margin against any other is greatest.
+    priors : array-like of shape (n_classes,), default=the shares of the classes
+    shrinkage : float in [0, 1] or "auto", default=None
+        As for `kernelrs.bayes.GaussianBayes`.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+    priors_ : ndarray of shape (n_classes,)
+    means_ : ndarray of shape (n_classes, n_features)
+    xbar_ : ndarray of shape (n_features,)
+        The mean of those under the priors.
+    scalings_ : ndarray of shape (n_features, min(n_classes - 1, n_features))
+        The axes, along each of which the pooled variance is 1.
+    explained_variance_ratio_ : ndarray of shape (n_components,)
+    coef_ : ndarray of shape (1, n_features) or (n_classes, n_features)
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+        The linear decision function. With more than two classes, "weighted" keeps that of "midpoint" here.
+    """
+
+    _rules: ClassVar = {
+        "n_components": rules.NONE | rules.integer(1),
+        "threshold": rules.one_of("bayes", "midpoint", "weighted"),
+        "shrinkage": covariance.SHRINKAGE,
+    }
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        threshold: str = "bayes",
+        priors: ArrayLike | None = None,
+        shrinkage: float | str | None = None,
+    ) -> None:
+        self.n_components = n_components
+        self.threshold = threshold
+        self.priors = priors
+        self.shrinkage = shrinkage
+
+    def fit(self, X: MatrixLike, y: ArrayLike) -> Self:
+        """Finds the axes and the thresholds."""
+        with self._fitting():
+            samples = validate_samples(self, X, reset=True)
+            self.classes_, labels = class_labels(self, y, samples.shape[0])
+            (n_samples, width), n_classes = samples.shape, len(self.classes_)
+            self.priors_ = covariance.class_priors(self.priors, np.bincount(labels).astype(np.float64))
+            solve = _solve_wide if width >= n_samples else _solve_tall
+            moments, solved = solve(samples, labels, self.priors_, self.shrinkage)
+            solved *= max(1, n_samples - n_classes) / n_samples
+            self.means_, self.xbar_ = moments.means, self.priors_ @ moments.means
+            offsets = moments.offsets_from_mean(self.priors_)
+            self.scalings_ = self._find_axes(offsets, solved, self.priors_, min(n_classes - 1, width))
+            self._place_thresholds(offsets @ solved, solved.T)
+        return self
+
+    def transform(self, X: MatrixLike) -> Doubles:
+        """The projection, of shape (n_samples, n_components)."""
+        check_is_fitted(self)
+        axes = self.scalings_[:, : self._n_features_out]
+        return linear_product(validate_samples(self, X, reset=False), axes) - self.xbar_ @ axes
+
+    def decision_function(self, X: MatrixLike) -> Doubles:
+        """Of shape (n_samples,) and favouring the second class of two, or else one score per class."""
+        scores = self._linear_scores(X)
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        if self._shifts is None:
+            return scores
+        rivals: Doubles = np.column_stack([(scores + shifts).max(axis=1) for shifts in self._shifts])
+        return scores - rivals
+
+    @available_if(_has_posteriors)
+    def predict_proba(self, X: MatrixLike) -> Doubles:
+        """The posteriors of normal classes with the pooled covariance. "midpoint" takes equal priors."""
+        return normalised(self._class_scores(X))
+
+    @available_if(_has_posteriors)
+    def predict_log_proba(self, X: MatrixLike) -> Doubles:
+        """The logarithm of `predict_proba`, computed without underflow."""
+        return log_normalised(self._class_scores(X))
+
+    def _linear_scores(self, X: MatrixLike) -> Doubles:
+        check_is_fitted(self)
+        scores = linear_product(validate_samples(self, X, reset=False), self.coef_.T)
+        scores += self.intercept_
+        return scores
+
+    def _class_scores(self, X: MatrixLike) -> Doubles:
+        scores = self._linear_scores(X)
+        # Of two classes the likelier scores 0, so that infinite odds leave no infinity to subtract.
+        return np.minimum(0, scores * [-1, 1]) if len(self.classes_) == 2 else scores
+
+    def _place_thresholds(self, products: Doubles, slopes: Doubles) -> None:
+        lengths, priors = products.diagonal(), self.priors_
+        intercepts, self._shifts = -slopes @ self.xbar_ - lengths / 2, None
+        if self.threshold == "bayes":
+            intercepts += logarithm(priors)
+        elif self.threshold == "weighted":
+            # By how much the row's class must beat the column's.
+            distances, totals = np.add.outer(lengths, lengths) - 2 * products, np.add.outer(priors, priors)
+            self._shifts = distances * np.subtract.outer(priors, priors) / np.where(totals, 2 * totals, 1)
+            np.fill_diagonal(self._shifts, -np.inf)
+            if len(priors) == 2:
+                intercepts[1] -= self._shifts[1, 0]
+        self.coef_ = np.atleast_2d(as_decision(slopes.T).T)
+        self.intercept_ = as_decision(intercepts[None]).ravel()
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _solve_tall(
+    X: Matrix, labels: NDArray[np.intp], priors: Doubles, shrinkage: Any
+) -> tuple[covariance.Moments, Doubles]:
+    """The moments, and the pooled covariance's inverse times each class's offset from the mean."""
+    moments = covariance.class_moments(X, labels, np.ones(len(labels)), "tied")
+    _, features, factors = covariance.regularise(moments, shrinkage)
+    solved = np.zeros(moments.means.T.shape)
+    if len(features):
+        offsets = moments.offsets_from_mean(priors).T[features]
+        solved[features] = cho_solve((factors[0].T, False), offsets, check_finite=False)
+    return moments, solved
+
+
+def _solve_wide(
+    X: Matrix, labels: NDArray[np.intp], priors: Doubles, shrinkage: Any
+) -> tuple[covariance.Moments, Doubles]:
+    """As `_solve_tall`, through a matrix of samples by samples, by Woodbury's identity."""
+    n_samples, weights = len(labels), np.ones(len(labels))
+    moments = covariance.class_moments(X, labels, weights, "diag")
+    target, total = moments.variances()
+    varying = int(np.count_nonzero(total))
+    if varying < n_samples and not shrinkage:
+        return _solve_tall(X, labels, priors, shrinkage)
+    is_given = shrinkage not in (None, 0, "auto")
+    scales = 1 / np.sqrt(np.where(total > 0, target.mean() if is_given else target, np.inf))
+    rows = np.vstack(
+        [covariance.centred_class(X, rows, weights)[1] for rows in covariance.class_rows(labels)]
+    )
+    rows *= scales / np.sqrt(n_samples)
+    gram, offsets = multiply(rows, rows.T), (moments.offsets_from_mean(priors) * scales).T
+    amount = shrinkage
+    if not is_given:
+        amount = covariance.automatic_shrinkage(
+            gram.trace(), np.square(gram).sum(), varying, n_samples
+        )
+    inner = factorise((1 - amount) * gram, amount).times(multiply(rows, offsets))
+    return moments, scales[:, None] * (offsets - (1 - amount) * multiply(rows.T, inner)) / amount
