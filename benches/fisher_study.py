@@ -1,6 +1,6 @@
 """Tuned kernel Fisher against tuned SVC on the IDA sets: test error and time over their splits.
 
-Each `ida_NAME.npz` in the folder holds `X`, `y`, and `train` and `test` with a row of sample numbers per split.
+Each `ida_NAME.npz` in the folder holds `X`, `y`, and `train` and `test` with sample numbers by split.
 Both methods are tuned on each split's training samples alone, over the same widths of the RBF kernel.
 """
 
@@ -40,6 +40,10 @@ def trials(tune, data):
         yield 100 * (1 - model.score(X[test], y[test])), seconds
 
 
+def print_row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
@@ -52,8 +56,8 @@ def main():
         results = np.array([list(trials(tune, np.load(file))) for tune in (tuned_fisher, tuned_svc)])
         means.append(results.mean(axis=1))
         errors = [f"{error.mean():.1f} ± {error.std(ddof=1):.1f}" for error in results[:, :, 0]]
-        print("", file.stem[4:], *errors, *(f"{t:.2f}" for t in means[-1][:, 1]), "", sep=" | ", flush=True)
-    print("", "mean", *(f"{value:.2f}" for value in np.mean(means, axis=0).T.ravel()), "", sep=" | ")
+        print_row(file.stem.removeprefix("ida_"), *errors, *(f"{seconds:.2f}" for seconds in means[-1][:, 1]))
+    print_row("mean", *(f"{value:.2f}" for value in np.mean(means, axis=0).T.ravel()))
 
 
 if __name__ == "__main__":

@@ -126,10 +126,14 @@ CASES = [
     Case("kernel PCA", "usps, float32", ITERATIVE, partial(kernel_pca, "usps", None, 32, dtype=np.float32)),
     Case("kernel PCA", "usps, linear", ITERATIVE, partial(kernel_pca, "usps", None, 32, kernel="linear")),
     Case("kernel PCA", "magic 10,000, 2 components", ITERATIVE, partial(kernel_pca, "magic", 10_000, 2)),
-    Case("kernel PCA", "spam, 200 components", (*ITERATIVE, "sklearn"), partial(kernel_pca, "spam", None, 200)),
+    Case(
+        "kernel PCA", "spam, 200 components", (*ITERATIVE, "sklearn"), partial(kernel_pca, "spam", None, 200)
+    ),
     Case("kernel PCA", "letter 1,500, all components", PAIR, partial(kernel_pca, "letter", 1500, None)),
     Case("kernel PCA", "150 rows", PAIR, partial(kernel_pca, "magic", 150, 2), calls=100),
-    Case("large kernel PCA", "skin 100,000, 10 components", PAIR[:1], partial(kernel_pca, "skin", 100_000, 10)),
+    Case(
+        "large kernel PCA", "skin 100,000, 10 components", PAIR[:1], partial(kernel_pca, "skin", 100_000, 10)
+    ),
     Case("PCA", "usps", PAIR, partial(pca, "usps", None, float, 0)),
     Case("PCA", "usps, float32, offset 10,000", PAIR, partial(pca, "usps", None, np.float32, 1e4)),
     Case("PCA", "150 rows", PAIR, partial(pca, "magic", 150, float, 0), calls=200),

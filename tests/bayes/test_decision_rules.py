@@ -70,7 +70,9 @@ class TestMinimumRisk:
         assert model.mean_loss(space, [1, 1, 0, 0, 1]) == pytest.approx(loss[best, [1, 1, 0, 0, 1]].mean())
 
     def test_the_default_loss_gives_the_most_probable_class(self):
-        assert_array_equal(MinimumRiskClassifier(GaussianNB()).fit(X, y).predict(X), GaussianNB().fit(X, y).predict(X))
+        assert_array_equal(
+            MinimumRiskClassifier(GaussianNB()).fit(X, y).predict(X), GaussianNB().fit(X, y).predict(X)
+        )
 
     def test_rejections_among_strings(self):
         names = np.array(["no", "yes"])[y]
@@ -100,7 +102,9 @@ class TestNeymanPearson:
     def test_the_threshold_is_an_order_statistic_of_held_out_scores(self, rate, rank, positive):
         groups, sign = np.arange(198) // 6, 2 * positive - 1
         model = NeymanPearsonClassifier(LSSVC(), rate, pos_label=positive).fit(X, y, groups=groups)
-        scores = cross_val_predict(LSSVC(), X, y, groups=groups, cv=StratifiedGroupKFold(), method="decision_function")
+        scores = cross_val_predict(
+            LSSVC(), X, y, groups=groups, cv=StratifiedGroupKFold(), method="decision_function"
+        )
         assert model.threshold_ == np.sort(sign * scores[y != positive])[rank - 1]
         alarms = sign * LSSVC().fit(X, y).decision_function(X) > model.threshold_
         assert_array_equal(model.predict(X) == positive, alarms)
@@ -112,7 +116,9 @@ class TestNeymanPearson:
 
     def test_a_precomputed_kernel_is_split_both_ways(self):
         given = NeymanPearsonClassifier(LSSVC(kernel="precomputed")).fit(X @ X.T, y)
-        assert given.threshold_ == pytest.approx(NeymanPearsonClassifier(LSSVC(kernel="linear")).fit(X, y).threshold_)
+        assert given.threshold_ == pytest.approx(
+            NeymanPearsonClassifier(LSSVC(kernel="linear")).fit(X, y).threshold_
+        )
 
     def test_ties_raise_no_alarm(self):
         model = NeymanPearsonClassifier(KNeighborsClassifier(1), 0.05).fit(X, y)

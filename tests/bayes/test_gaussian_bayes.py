@@ -83,7 +83,9 @@ def test_singular_covariances_work_by_default(rows, accuracy):
 def test_automatic_shrinkage_matches_its_formula():
     target = np.diag(naive_covariances(X, y, "tied")[0].diagonal())
     model, root = GaussianBayes(shrinkage="auto").fit(X, y), np.sqrt(np.linalg.inv(target))
-    for count, plain, found in zip(np.bincount(y), naive_covariances(X, y, "full"), model.covariances_, strict=True):
+    for count, plain, found in zip(
+        np.bincount(y), naive_covariances(X, y, "full"), model.covariances_, strict=True
+    ):
         R = root @ plain @ root
         amount = (np.sum(R**2) + max(R.trace(), 4) ** 2) / (count + 1) / np.sum((R - np.eye(4)) ** 2)
         assert_allclose(found, (1 - amount) * plain + amount * target)
@@ -91,7 +93,9 @@ def test_automatic_shrinkage_matches_its_formula():
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_degenerate_classes(kind):
-    assert_allclose(GaussianBayes(kind).fit(np.ones((4, 2)), [0, 1, 1, 1]).predict_proba([[5, 5]]), [[0.25, 0.75]])
+    assert_allclose(
+        GaussianBayes(kind).fit(np.ones((4, 2)), [0, 1, 1, 1]).predict_proba([[5, 5]]), [[0.25, 0.75]]
+    )
     assert_array_equal(GaussianBayes(kind).fit([[0], [1]], [0, 1]).predict([[0.4], [0.6]]), [0, 1])
     assert 0 not in GaussianBayes(kind).fit(X, y, y > 0).predict(X)
 
@@ -122,13 +126,17 @@ def test_bounds_and_error_match_quadrature(kind, covariances):
     grid = np.mgrid[-12:12:0.05, -12:12:0.05].reshape(2, -1).T
     p, q = (
         prior * stats.multivariate_normal(mean, matrix).pdf(grid) * 0.05**2
-        for prior, mean, matrix in zip(priors, means, [covariances] * 2 if kind == "tied" else covariances, strict=True)
+        for prior, mean, matrix in zip(
+            priors, means, [covariances] * 2 if kind == "tied" else covariances, strict=True
+        )
     )
     integrals = {s: (p**s * q ** (1 - s)).sum() for s in np.arange(41) / 40}
     assert model.chernoff_bound(0.2) == pytest.approx(integrals[0.2])
     assert model.bhattacharyya_bound() == pytest.approx(integrals[0.5])
     assert model.chernoff_bound() == pytest.approx(min(integrals.values()), rel=1e-3)
-    assert model.error_probability() == pytest.approx(np.minimum(p, q).sum(), abs=1e-5 if kind == "tied" else 2e-3)
+    assert model.error_probability() == pytest.approx(
+        np.minimum(p, q).sum(), abs=1e-5 if kind == "tied" else 2e-3
+    )
     assert model.error_probability() < model.chernoff_bound() <= model.bhattacharyya_bound()
 
 

@@ -59,7 +59,9 @@ def test_the_triangle_takes_wide_sparse_rows():
 def test_scores_match_the_definition(kernel, solver, form):
     K, rows = naive(kernel, X), naive(kernel, NEW, X)
     train, new = {"dense": (X, NEW), "sparse": map(sp.csr_array, (X, NEW)), "precomputed": (K, rows)}[form]
-    model = KernelPCA(20, kernel=form if form == "precomputed" else kernel, eigen_solver=solver, random_state=0)
+    model = KernelPCA(
+        20, kernel=form if form == "precomputed" else kernel, eigen_solver=solver, random_state=0
+    )
     scores = model.fit_transform(train)
     values, expected = naive_kernel_pca(K, rows, 20)
     assert_allclose(model.eigenvalues_, values, rtol=1e-10)
@@ -136,7 +138,9 @@ def test_stopping_early_warns():
 def test_a_model_loads_read_only(kernel, tmp_path):
     train = X @ X.T if kernel == "precomputed" else X
     joblib.dump(model := KernelPCA(3, kernel=kernel).fit(train), tmp_path / "model")
-    assert_array_equal(joblib.load(tmp_path / "model", mmap_mode="r").transform(train), model.transform(train))
+    assert_array_equal(
+        joblib.load(tmp_path / "model", mmap_mode="r").transform(train), model.transform(train)
+    )
 
 
 @pytest.mark.parametrize("n_components", [2, None])

@@ -21,7 +21,9 @@ def test_an_offset_changes_nothing(dtype, offset, solver, whiten):
     scores = model.fit_transform(far)
     assert scores.dtype == model.components_.dtype == dtype
     assert_allclose(model.explained_variance_, reference.explained_variance_, rtol=1e-4)
-    assert_allclose(scores, reference.transform(far.astype(float) - offset), atol=np.spacing(far.max()) + 1e-4)
+    assert_allclose(
+        scores, reference.transform(far.astype(float) - offset), atol=np.spacing(far.max()) + 1e-4
+    )
     assert_allclose(model.mean_, far.mean(axis=0, dtype=float), rtol=1e-6, atol=1e-6)
 
 

@@ -47,7 +47,9 @@ def test_two_classes_get_a_soft_margin_on_the_standardised_projection():
     model = KernelFisherDiscriminant(kernel=KERNEL, C=0.5).fit(X, LABELS[2])
     spread = model.transform(X).std()
     margin = SVC(kernel="linear", C=0.5, tol=1e-9).fit(model.transform(X) / spread, LABELS[2])
-    assert_allclose(model.decision_function(NEW), margin.decision_function(model.transform(NEW) / spread), atol=1e-4)
+    assert_allclose(
+        model.decision_function(NEW), margin.decision_function(model.transform(NEW) / spread), atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("n_classes", [2, 4])

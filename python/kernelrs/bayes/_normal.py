@@ -11,7 +11,7 @@ from kernelrs._validation import Doubles, Matrix
 from kernelrs.kernels._bound import bands, dense_doubles
 
 # Values per band, so that its several passes stay in cache.
-_BAND_VALUES = 1 << 16
+_BAND_VALUES = 1 << 18
 # From this many features on, a triangular product per class beats one full product for all.
 _TRIANGULAR_FEATURES = 96
 

@@ -86,7 +86,9 @@ def _iterated(model: Any, bound: BoundKernel, X: Matrix, count: int, tol: float,
         rng=np.random.default_rng(check_random_state(model.random_state).randint(2**31 - 1)),
     )
     if isinstance(bound.kernel, Linear):
-        return iterate(_linear_product(finite_samples(bound.basis, threads)), width=_width(bound.size, count, 0))
+        return iterate(
+            _linear_product(finite_samples(bound.basis, threads)), width=_width(bound.size, count, 0)
+        )
     column_means = None
     if isinstance(bound.kernel, Kernel):
         cache_bytes = int(min(model.cache_size, 2**40) * 2**20)

@@ -34,16 +34,19 @@ def finite_samples(X: Matrix, threads: int = 1) -> Matrix:
 
 
 def dense_doubles(X: Matrix) -> Doubles:
-    return np.asarray(to_dense(finite_samples(X)), dtype=np.float64)
+    doubles: Doubles = finite_samples(np.ascontiguousarray(to_dense(X), dtype=np.float64))
+    return doubles
 
 
 def linear_product(X: Matrix, weights: Doubles, origin: Doubles | None = None) -> Doubles:
-    """(X - origin) @ weights in float64, checking and widening X while it is in cache."""
+    """(X - origin) @ weights in float64. X is widened a band at a time, and checked only if it must be."""
     values = np.empty((X.shape[0], weights.shape[1]))
-    for rows in bands(X.shape[0], X.shape[1], values=1 << 17):
-        values[rows] = (
-            finite_samples(X[rows]) if origin is None else dense_doubles(X[rows]) - origin
-        ) @ weights
+    with np.errstate(invalid="ignore", over="ignore"):
+        for rows in bands(X.shape[0], X.shape[1] if origin is not None or X.dtype != float else 1, 1 << 19):
+            band = X[rows] if origin is None else to_dense(X[rows]) - origin
+            values[rows] = band.astype(np.float64, copy=False) @ weights
+    if not (values.size and np.isfinite(values).all()):
+        finite_samples(X)
     return values
 
 
@@ -104,7 +107,7 @@ class BoundKernel(NamedTuple):
         else:
             gram = self._matrix(self.basis, self.basis, threads)
         if not isinstance(self.kernel, Kernel):
-            _check_symmetry(gram)
+            _core.check_gram_matrix(gram)
         return gram
 
     def diagonal(self, X: Matrix, threads: int) -> Doubles:
@@ -152,11 +155,3 @@ def no_overflow(values: Doubles) -> Doubles:
     if not np.isfinite(values).all():
         raise ValueError("The kernel gives NaN or infinity. Scale the data, or change its parameters.")
     return values
-
-
-def _check_symmetry(gram: Doubles) -> None:
-    # Any asymmetry shows in the products with a vector that has no pattern.
-    probe = np.random.default_rng(0).standard_normal(len(gram))
-    right, left = gram @ probe, probe @ gram
-    if abs(right - left).max() > 1e-4 * max(abs(right).max(), abs(gram.diagonal()).max()):
-        raise ValueError("A kernel matrix must be symmetric. (K + K.T) / 2 is the nearest one that is.")

@@ -6,7 +6,18 @@ from kernelrs.svm._least_squares import LSSVC, LSSVR
 from kernelrs.svm._one_class import OneClassSVM
 from kernelrs.svm._regressors import SVR, NuSVR
 
-__all__ = ["LSSVC", "LSSVR", "SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c"]
+__all__ = [
+    "LSSVC",
+    "LSSVR",
+    "SVC",
+    "SVR",
+    "LinearSVC",
+    "LinearSVR",
+    "NuSVC",
+    "NuSVR",
+    "OneClassSVM",
+    "l1_min_c",
+]
 
 __getattr__ = fall_back_to("sklearn.svm", __name__)
 publish(globals())
