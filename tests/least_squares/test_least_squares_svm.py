@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse as sp
 from naive_kernels import naive
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.linalg import LinAlgWarning
 from sklearn.kernel_approximation import Nystroem
 from sklearn.linear_model import Ridge
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -125,6 +126,21 @@ def test_the_linear_kernel_is_ridge_regression_wherever_the_data_lies(n_basis, o
     assert_allclose((NEW + offset) @ model.coef_.T + model.intercept_, ridge.predict(NEW), atol=1e-6)
 
 
+def test_the_linear_kernel_bears_features_of_any_scale():
+    scales = np.array([1, 1e-3, 1e12])
+    design = np.r_[np.c_[X, np.ones(N)], np.c_[np.diag(1 / scales), np.zeros(3)]]
+    expected = design[:N] @ np.linalg.lstsq(design, np.r_[Y, np.zeros((3, 2))])[0]
+    assert_allclose(LSSVR(kernel="linear").fit(X * scales, Y).predict(X * scales), expected)
+
+
+@pytest.mark.parametrize("n_basis", [None, 20])
+def test_a_ridge_lost_in_rounding_is_raised_with_a_warning(n_basis):
+    model = LSSVR(kernel=1e24 * Linear(), n_basis=n_basis, random_state=0)
+    with pytest.warns(LinAlgWarning, match="limits C"):
+        assert_allclose(model.fit(X, Y).predict(X), Ridge(alpha=0).fit(X, Y).predict(X), atol=0.5)
+
+
+@pytest.mark.filterwarnings("ignore:Rounding in the kernel")
 @pytest.mark.parametrize("C", [1e10, 1e14, 1e30])
 @pytest.mark.parametrize("n_basis", [None, 2 * N])
 def test_duplicates_with_a_huge_c_are_interpolated(C, n_basis):

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import blas, lapack, qr
 
 from kernelrs._algebra.memory import require_square_matrices
-from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply
+from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply, resolvable
 from kernelrs._validation import Doubles, Matrix
 from kernelrs.kernels._bound import BoundKernel, bands
 
@@ -37,7 +37,7 @@ class BasisRidge:
     ) -> None:
         require_square_matrices(bound.size, 4 if kernel_penalty else 3, "Use a smaller basis (n_basis).")
         self._bound, self._X, self._weights, self._threads = bound, X, weights, threads
-        self._ridges = ridges
+        self._least = 0.0
         self._target_mean = np.average(targets, axis=0, weights=weights)
         self._targets = targets - self._target_mean
         self._spectrum: Spectrum | None = None
@@ -47,14 +47,17 @@ class BasisRidge:
         if kernel_penalty:
             gram = bound.gram(X, threads)
             largest = max(gram.max(), -gram.min())
+            self._least = 4 * EPSILON * largest * weights.sum()
             self._whitening = _inverse_root(gram, largest)
             rounding = EPSILON * weights.sum() * np.square(largest * self._whitening).sum()
             if rounding > _ROUNDING_ALLOWED * min(ridges):
                 self._band_whitening = self._whitening
+        self._ridges = [max(ridge, self._least) for ridge in ridges]
         self._gather()
 
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]:
         """u, of shape (basis size, n_outputs), and b."""
+        ridge = resolvable(ridge, self._least)
         if self._spectrum is None:
             coefficients = factorise(self._scatter.copy("F"), ridge).times(self._cross)
         else:

@@ -9,13 +9,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from kernelrs._algebra.ridge import Spectrum, factorise, multiply
+from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply, resolvable
 from kernelrs._validation import Doubles
 
 
 class DualRidge:
     """The problem for positive weights, decomposed once for all of `ridges`. It overwrites `gram`.
 
+    One ridge needs no more memory than that, and several need two more such matrices.
     With `squared`, K is the square of the matrix, which is ridge regression on the matrix's columns.
     """
 
@@ -28,7 +29,9 @@ class DualRidge:
         *,
         squared: bool = False,
     ) -> None:
-        self._ridges, self._roots = list(ridges), np.sqrt(weights)[:, None]
+        self._least = 0.0 if squared else 4 * EPSILON * float(weights @ abs(gram.diagonal()))
+        self._ridges = ridges = [max(ridge, self._least) for ridge in ridges]
+        self._roots = np.sqrt(weights)[:, None]
         if (weights != 1).any():
             gram *= self._roots
             gram *= self._roots.T
@@ -47,14 +50,9 @@ class DualRidge:
         self._corner, self._intercepts = sums[:, :, :1], sums[:, :, 1:] / sums[:, :, :1]
         self._scaled = solved[:, :, 1:] - self._border * self._intercepts
 
-    @staticmethod
-    def copies(n_ridges: int) -> int:
-        """How many matrices like `gram` it holds at its peak."""
-        return 1 if n_ridges == 1 else 3
-
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]:
         """c, of shape (n_samples, n_outputs), and b, for one of the ridges."""
-        index = self._ridges.index(ridge)
+        index = self._ridges.index(resolvable(ridge, self._least))
         return self._roots * self._scaled[index], self._target_mean + self._intercepts[index, 0]
 
     def loo_residuals(self) -> Doubles:

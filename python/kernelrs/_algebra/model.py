@@ -58,12 +58,10 @@ class KernelModel(Estimator):
     dual_coef_: Doubles
     _offsets: Doubles
 
-    def _choose_support(self, X: Matrix, y: NDArray[Any], weights: Doubles, copies: float) -> None:
-        """Takes the samples of positive weight, or `n_basis` of them. `copies` of their matrix must fit."""
+    def _choose_support(self, X: Matrix, y: NDArray[Any], weights: Doubles) -> None:
+        """Takes the samples of positive weight, or `n_basis` of them."""
         threads, support = thread_count(self.n_jobs), np.flatnonzero(weights)
-        if self.n_basis is None:
-            require_square_matrices(len(support), copies, "Set n_basis to expand on fewer samples.")
-        elif self.n_basis < len(support):
+        if self.n_basis is not None and self.n_basis < len(support):
             support = np.sort(check_random_state(self.random_state).permutation(support)[: self.n_basis])
         bound = BoundKernel.fit(self, finite_samples(X, threads), y, weights, threads).select(support)
         self.kernel_, self.support_ = bound.kernel, support
@@ -73,6 +71,10 @@ class KernelModel(Estimator):
         return BoundKernel(
             self.kernel_, self.support_ if is_precomputed(self.kernel_) else self.support_vectors_
         )
+
+    def _gram(self, bound: BoundKernel, X: Matrix, copies: int) -> Doubles:
+        require_square_matrices(bound.size, copies, "Set n_basis to expand on fewer samples.")
+        return bound.gram(X, thread_count(self.n_jobs))
 
     def _build_handle(self) -> Product:
         return self._bound().product(self.dual_coef_.T, thread_count(self.n_jobs))

@@ -1,10 +1,11 @@
 """Symmetric systems A + ridge I: by Cholesky for one ridge, and by one eigendecomposition for many."""
 
+import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import blas, eigh, lapack
+from scipy.linalg import LinAlgWarning, blas, eigh, lapack
 
 from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._validation import Doubles
@@ -17,6 +18,14 @@ def multiply(left: Doubles, right: Doubles) -> Doubles:
     a, b = (matrix if matrix.flags.f_contiguous else matrix.T for matrix in (right, left))
     product: Doubles = blas.dgemm(1.0, a, b, trans_a=a is right, trans_b=b is left).T
     return product
+
+
+def resolvable(ridge: float, least: float) -> float:
+    """The ridge, raised to the level of rounding in the kernel's values, below which noise would be fitted."""
+    if ridge < least:
+        message = f"Rounding in the kernel limits C to about {1 / least:.1e}. Scale the data, or lower C."
+        warnings.warn(message, LinAlgWarning, stacklevel=2)
+    return max(ridge, least)
 
 
 class Inverse(Protocol):

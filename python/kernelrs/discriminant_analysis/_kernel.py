@@ -108,7 +108,7 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
             n_axes, ones = len(self.classes_) - 1, np.ones(len(labels))
             if self.threshold == "svm" and n_axes > 1:
                 raise ValueError('threshold="svm" separates two classes only. Use "means".')
-            self._choose_support(samples, labels, ones, copies=3)
+            self._choose_support(samples, labels, ones)
             # The indicators sum to a constant, so one of them is redundant.
             span, threads = self._regress(samples, labels)[:, :n_axes], thread_count(self.n_jobs)
             projections = self._bound().product(span, threads)(samples, threads)
@@ -143,7 +143,7 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
         is_dual = is_list and self.n_basis is None
         path: Path
         if is_dual:
-            path = DualRidge(bound.gram(X, threads), targets, ones, ridges, squared=True)
+            path = DualRidge(self._gram(bound, X, copies=3), targets, ones, ridges, squared=True)
         else:
             path = BasisRidge(bound, X, targets, ones, ridges, threads)
         best = 0

@@ -26,13 +26,19 @@ from kernelrs._validation import (
     validate_target,
     validate_weights,
 )
-from kernelrs.kernels._bound import BoundKernel, bands
+from kernelrs.kernels._bound import BoundKernel, Product, bands, linear_product
 from kernelrs.kernels._leaves import Linear
 from kernelrs.kernels._names import is_precomputed
 
 
+def _has_few_features(bound: BoundKernel) -> bool:
+    """Then the linear kernel is solved for w itself, which is quicker and bears features of any scale."""
+    return bound.origin is not None and len(bound.origin) < bound.size
+
+
 class _LeastSquaresSvm(KernelModel):
     _rules: ClassVar = KernelModel._rules | {"C": CANDIDATES}
+    _primal: Doubles
 
     def __init__(
         self,
@@ -64,7 +70,8 @@ class _LeastSquaresSvm(KernelModel):
         if self._weights is None:
             raise AttributeError("With n_basis, loo_decision_ is kept only if C is a list, such as C=[1.0].")
         outputs = self._targets.copy()
-        outputs[self.support_] -= self._refactorised().loo_residuals()[0]
+        path = self._exact_path(self._bound(), None, outputs[self.support_], self._weights, [1 / self.C_])
+        outputs[self.support_] -= path.loo_residuals()[0]
         return self._shaped(outputs)
 
     @property
@@ -73,17 +80,17 @@ class _LeastSquaresSvm(KernelModel):
         check_is_fitted(self)
         if not isinstance(self.kernel_, Linear):
             raise AttributeError("coef_ is only available when using a linear kernel")
-        return np.asarray(self.dual_coef_ @ self._bound().basis)
+        return self._primal.T.copy()
 
     def _fit(self, X: Matrix, y: NDArray[Any], targets: Doubles, counts: Doubles, weights: Doubles) -> None:
         """`counts` are the samples' own weights, and `weights` include those of their classes."""
         candidates = np.array(self.C, dtype=np.float64, ndmin=1)
         ridges, threads, is_exact = (1 / candidates).tolist(), thread_count(self.n_jobs), self.n_basis is None
-        self._choose_support(X, y, np.where(weights > 0, counts, 0), DualRidge.copies(len(ridges)))
+        self._choose_support(X, y, np.where(weights > 0, counts, 0))
         bound, rows = self._bound(), self.support_ if is_exact else slice(None)
         path: Path
         if is_exact:
-            path = DualRidge(bound.gram(X, threads), targets[rows], weights[rows], ridges)
+            path = self._exact_path(bound, X, targets[rows], weights[rows], ridges)
         else:
             path = BasisRidge(bound, X, targets, weights, ridges, threads, kernel_penalty=True)
         best, residuals = 0, None
@@ -92,9 +99,9 @@ class _LeastSquaresSvm(KernelModel):
         if np.ndim(self.C) or (is_exact and is_precomputed(self.kernel)):
             best, residuals, self.loo_errors_ = choose_by_loo(path, weights[rows])
         self.C_ = float(candidates[best])
-        self._keep(bound, *path.solve(ridges[best]))
         self._weights = weights[rows] if is_exact else None
         self._targets = targets.copy() if is_exact else targets[:0].copy()
+        self._keep(bound, *path.solve(ridges[best]))
         if is_exact and len(idle := np.flatnonzero(weights == 0)):
             # Leaving out a sample without weight changes nothing, so its prediction stands in for its target.
             self._targets[idle] = self._build_handle()(X[idle], threads) + self._offsets
@@ -103,21 +110,37 @@ class _LeastSquaresSvm(KernelModel):
             self._loo = (self._targets if is_exact else targets).copy()
             self._loo[rows] -= residuals
 
+    def _exact_path(
+        self, bound: BoundKernel, X: Matrix, targets: Doubles, weights: Doubles, ridges: list[float]
+    ) -> Path:
+        if _has_few_features(bound):
+            axes = BoundKernel(Linear(), np.eye(self.n_features_in_))
+            return BasisRidge(axes, bound.basis, targets, weights, ridges, thread_count(self.n_jobs))
+        return DualRidge(self._gram(bound, X, copies=1 if len(ridges) == 1 else 3), targets, weights, ridges)
+
     def _keep(self, bound: BoundKernel, coefficients: Doubles, offsets: Doubles) -> None:
         if not np.isfinite(coefficients).all():
             raise ValueError("The solution overflows. Scale the data and the weights, or lower C.")
-        self.dual_coef_, self._offsets, self.intercept_ = coefficients.T.copy(), offsets, offsets
+        self._offsets = self.intercept_ = offsets
+        if self._weights is not None and _has_few_features(bound):
+            self._primal = coefficients
+            residuals = self._targets[self.support_] - bound.basis @ coefficients - offsets
+            coefficients = self.C_ * self._weights[:, None] * residuals
+        elif isinstance(bound.kernel, Linear):
+            self._primal = bound.basis.T @ coefficients
         if bound.origin is not None:
-            self.dual_coef_ -= self.dual_coef_.mean(axis=1, keepdims=True)
-            self.intercept_ = offsets - self.dual_coef_ @ bound.basis @ bound.origin
+            coefficients = coefficients - coefficients.mean(axis=0)
+            self.intercept_ = offsets - bound.origin @ self._primal
+        self.dual_coef_ = coefficients.T.copy()
 
     def _bound(self) -> BoundKernel:
         return super()._bound().centred()
 
-    def _refactorised(self) -> DualRidge:
-        assert self._weights is not None
-        gram = self._bound().gram(None, thread_count(self.n_jobs))
-        return DualRidge(gram, self._targets[self.support_], self._weights, [1 / self.C_])
+    def _build_handle(self) -> Product:
+        if not isinstance(self.kernel_, Linear):
+            return super()._build_handle()
+        primal, origin = self._primal, self._bound().origin
+        return lambda X, _: linear_product(X, primal, origin)
 
     def _shaped(self, outputs: Doubles) -> Doubles:
         raise NotImplementedError
@@ -248,12 +271,12 @@ class LSSVR(MultiOutputMixin, RegressorMixin, _LeastSquaresSvm):
             raise ValueError(
                 "return_std needs the exact model (n_basis=None) and a kernel that is not precomputed."
             )
-        bound, system, threads = self._bound(), self._refactorised(), thread_count(self.n_jobs)
+        bound, targets, threads = self._bound(), self._targets[self.support_], thread_count(self.n_jobs)
+        system = DualRidge(self._gram(bound, None, copies=1), targets, self._weights, [1 / self.C_])
         variances = bound.diagonal(X, threads)
         for rows in bands(X.shape[0], bound.size):
             variances[rows] -= system.explained_variance(bound.block(X[rows], threads))
         # The coefficients sum to zero, so centring changes only the rounding.
-        targets = self._targets[self.support_]
         scales = ((targets - targets.mean(axis=0)) * self.dual_coef_.T).sum(axis=0) / max(1, bound.size - 1)
         return np.asarray(np.sqrt(np.outer(variances.clip(0), scales.clip(0))))
 
