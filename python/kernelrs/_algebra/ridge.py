@@ -21,7 +21,7 @@ def multiply(left: Doubles, right: Doubles) -> Doubles:
 
 
 def resolvable(ridge: float, least: float) -> float:
-    """The ridge, raised to the level of rounding in the kernel's values, below which noise would be fitted."""
+    """The ridge, raised to the rounding in the kernel's values, below which noise would be fitted."""
     if ridge < least:
         message = f"Rounding in the kernel limits C to about {1 / least:.1e}. Scale the data, or lower C."
         warnings.warn(message, LinAlgWarning, stacklevel=2)
