@@ -146,7 +146,7 @@ impl Descent<'_> {
                     rough_reach += moved * roughness;
                     variance += (moved * precision.magnitude * roughness).powi(2);
                 }
-                knob("noise", 0.2) * variance.sqrt()
+                knob("noise", 1.0) * variance.sqrt()
             };
             let met_goal =
                 level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut observe))?;

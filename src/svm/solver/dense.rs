@@ -67,18 +67,20 @@ pub fn solve<T: Real>(
     share: f64,
 ) -> Result<()> {
     run.kernel_scale = run.kernel_scale.max(square.scale);
-    let target = target.max(share * Extremes::gap(variables.extremes()));
+    let mut extremes = variables.extremes();
+let (last_target, target) = (target, target.max(share * Extremes::gap(extremes)));
     let mut before = variables.b.clone();
     let step_cost = (400 + square.len * size_of::<T>() / 5) as f64;
     for turn in 0..TURNS {
-        let extremes = variables.extremes();
         if Extremes::gap(extremes) <= target {
             break;
         }
         let (mut smo, mut taken) = (Smo::new(square, variables, extremes), 0);
         let budget = loop {
             let allowed = (2 * square.len as u64).clamp(64, STRETCH).min(run.steps_left());
-            let steps = smo.descend(square, variables, target, allowed);
+            // A gap that one variable dominates falls at once, long before the set has repaid its cost.
+let (aim, allowed) = if turn == 0 && taken == 0 { (last_target, (1 + (knob("minsteps", 0.5) * square.len as f64) as u64).min(run.steps_left())) } else { (target, allowed) };
+let steps = smo.descend(square, variables, aim, allowed);
             (run.work.steps, taken) = (run.work.steps + steps, taken + steps);
             if steps < allowed || run.must_stop()? {
                 return Ok(());
@@ -102,6 +104,7 @@ pub fn solve<T: Real>(
         }
         run.work.steps += steps;
         before.copy_from_slice(&variables.b);
+extremes = variables.extremes();
         if drowned(square, variables) {
             run.stop.get_or_insert(Stop::Unbounded);
         }

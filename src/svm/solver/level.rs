@@ -101,8 +101,9 @@ impl<'a, T: Real> Level<'a, T> {
     fn improve(&mut self, run: &mut Run, scan: &Scan, target: f64) -> Result<(Vec<u32>, Vec<f64>)> {
         let (len, gap) = (self.variables.len(), Extremes::gap(scan.extremes));
         let free = self.freedom.count_free();
-        let whole = (knob("whole", 256.0) as usize).max(self.size);
-        let trace = |what: &str, count: usize, run: &Run| {
+        let whole = (knob("whole", 256.0) as usize + (knob("wfree", 1.5) * free as f64) as usize).min(knob("wmax", 2560.0) as usize);
+        self.size = (knob("q", 128.0) as usize + (knob("grow", 1.0) * free as f64) as usize).min(knob("qmax", 1024.0) as usize).next_multiple_of(PANEL);
+let trace = |what: &str, count: usize, run: &Run| {
             if knob("trace", 0.0) > 0.0 {
                 eprintln!(
                     "{}{what} {count} of {len} free {free} gap {gap:.2e} steps {} values {}M",
@@ -129,13 +130,21 @@ impl<'a, T: Real> Level<'a, T> {
                 return self.solve_smaller_level(run, selection::members(active.into_iter()), target);
             }
         }
-        let largest = knob("qmax", 1024.0) as usize;
-        while self.size < largest && free as f64 > knob("grow", 2.0) * self.size as f64 {
-            self.size *= 2;
-        }
+        if run.limits.shrinking && knob("ratio", 8.0) > 0.0 {
+    let newcomers = ((len as f64 / knob("ratio", 8.0)) as usize).max((knob("perfree", 1.0) * free as f64) as usize);
+    if (free + newcomers) as f64 <= knob("most", 0.5) * len as f64 && free + newcomers > knob("least", 2.0) as usize * self.size {
+        let mut members = self.freedom.free();
+        members.extend(self.freedom.scan(run.job, &self.variables.g, (newcomers as f64 * knob("spread", 1.0)) as usize)?.worst(newcomers, target));
+        members.sort_unstable();
+        members.dedup();
+        trace("rank", members.len(), run);
+        return self.solve_smaller_level(run, members, target.max(gap * knob("rshare", 0.4)));
+    }
+}
+
         let mut members = std::mem::take(&mut self.working);
         members.retain(|&member| self.variables.is_free(member as usize));
-        let kept = (self.size as f64 * knob("keep", 0.5)) as usize;
+        let kept = (self.size as f64 * knob("keep", 0.75)) as usize;
         if members.len() > kept {
             fastrand::Rng::with_seed(run.work.rounds).shuffle(&mut members);
             members.truncate(kept);
@@ -145,7 +154,7 @@ impl<'a, T: Real> Level<'a, T> {
         members.dedup();
         trace("set", members.len(), run);
         self.working.clone_from(&members);
-        self.solve_set(run, members, target, knob("inner", 0.1))
+        self.solve_set(run, members, target, knob("inner", 0.3))
     }
 
     fn solve_set(

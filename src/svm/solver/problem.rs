@@ -1,5 +1,6 @@
 //! The problem, and the variables of any part of it.
 
+use std::hint::select_unpredictable;
 use std::ops::Range;
 
 use crate::kernel::gather;
@@ -166,12 +167,10 @@ impl Variables {
             let mut extremes = Extremes::NONE;
             for variable in group {
                 let (rising, falling) = values(variable);
-                if self.rises(variable) & (rising > extremes.rising) {
-                    extremes.rising = rising;
-                }
-                if self.falls(variable) & (falling < extremes.falling) {
-                    extremes.falling = falling;
-                }
+                let rising = select_unpredictable(self.rises(variable), rising, f64::NEG_INFINITY);
+let falling = select_unpredictable(self.falls(variable), falling, f64::INFINITY);
+extremes.rising = if rising > extremes.rising { rising } else { extremes.rising };
+extremes.falling = if falling < extremes.falling { falling } else { extremes.falling };
             }
             extremes
         })

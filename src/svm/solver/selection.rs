@@ -73,7 +73,7 @@ impl Freedom {
     /// Finds the extremes, and candidates for a working set of `size`.
     pub fn scan(&self, job: Job, g: &[f64], size: usize) -> Result<Scan> {
         let n_bytes = g.len().div_ceil(BYTE);
-        let span = (n_bytes * BYTE / (crate::svm::knob("buckets", 2.0) as usize * size)).max(1);
+        let span = (n_bytes * BYTE / (crate::svm::knob("buckets", 2.0) * size as f64) as usize).max(1);
         let (n_blocks, per_task) = (n_bytes.div_ceil(span), TASK.div_ceil(span * BYTE));
         let mut scan = Scan { extremes: [Extremes::NONE; 2], sides: Vec::new() };
         for (flags, extremes) in self.groups.iter().zip(&mut scan.extremes) {
