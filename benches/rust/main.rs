@@ -2,6 +2,7 @@
 
 mod neighbors;
 mod network;
+mod svm;
 mod tile;
 
-criterion::criterion_main!(tile::benches, neighbors::benches, network::benches);
+criterion::criterion_main!(tile::benches, svm::benches, neighbors::benches, network::benches);

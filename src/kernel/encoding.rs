@@ -52,6 +52,8 @@ pub struct Encoded<T> {
     pub values: Values<T>,
     /// Squared norms of the values as encoded.
     pub norms: Vec<f64>,
+/// [`Frame::term`] of each norm.
+pub terms: Vec<T>,
 }
 
 impl Frame {
@@ -141,7 +143,7 @@ impl Frame {
             Layout::SparseRows | Layout::Wide => Values::Floats(self.sparse_floats(input, &mut norms)?),
             Layout::Bytes { lattice, sparse_rows } => bytes(input, lattice, sparse_rows, &mut norms)?,
         };
-        Ok(Encoded { values, norms })
+        Ok(Encoded { values, terms: norms.iter().map(|&norm| T::of(self.term(norm))).collect(), norms })
     }
 
     fn dense_floats<T: Real>(&self, input: Input, norms: &mut [f64]) -> Result<Rows<T>> {
@@ -298,12 +300,12 @@ impl<T: Real> Encoded<T> {
             Values::Floats(rows) => Values::Floats(rows.select(indices)?),
             Values::Bytes(rows, sums) => Values::Bytes(rows.select(indices)?, gather(sums, indices)),
         };
-        Ok(Self { values, norms: gather(&self.norms, indices) })
+        Ok(Self { values, norms: gather(&self.norms, indices), terms: gather(&self.terms, indices) })
     }
 
     /// The one row that is the weighted sum of these, unless they are bytes. Its norm is not set.
     pub fn combined(&self, weights: &[f64]) -> Option<Self> {
         let Values::Floats(rows) = &self.values else { return None };
-        Some(Self { values: Values::Floats(rows.combined(weights)), norms: vec![0.0] })
+        Some(Self { values: Values::Floats(rows.combined(weights)), norms: vec![0.0], terms: vec![T::zero()] })
     }
 }

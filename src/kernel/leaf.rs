@@ -9,14 +9,13 @@ use crate::matrix::{Buffer, Panels, Postings, Rows, SparseRows};
 use crate::runtime::{Job, Result};
 use crate::simd::math::{exp2, exp2_minus_one, tanh};
 use crate::simd::prelude::*;
-use crate::simd::tile::{Dot, Manhattan, PANEL, Step, store_all};
+use crate::simd::tile::{Dot, Manhattan, PANEL, Step};
 use crate::simd::{DotBytes, Real, Vector, lanes, load, splat, store};
 use crate::vectorized;
 
 /// The column side of a block.
 pub struct Packed<T> {
     form: Form<T>,
-    /// What each column's norm contributes to the leaf's function.
     terms: Buffer<T>,
 }
 
@@ -96,7 +95,7 @@ impl Frame {
         };
         let mut terms = Buffer::zeroed(indices.len().next_multiple_of(PANEL))?;
         for (term, &index) in terms.iter_mut().zip(indices) {
-            *term = T::of(self.term(encoded.norms[index as usize]));
+            *term = encoded.terms[index as usize];
         }
         Ok(Packed { form, terms })
     }
@@ -110,8 +109,9 @@ impl Frame {
         }
     }
 
-    #[inline(always)]
-    fn term(&self, norm: f64) -> f64 {
+    /// What a sample's squared norm contributes to the leaf's function.
+#[inline(always)]
+pub fn term(&self, norm: f64) -> f64 {
         match self.leaf {
             Leaf::Rbf { .. } | Leaf::Kmod { .. } if self.measure == Measure::Dot => -self.rate() * norm,
             Leaf::Cosine if norm > 0.0 => norm.sqrt().recip(),
@@ -121,17 +121,27 @@ impl Frame {
     }
 
     pub fn fill<T: Real>(&self, rows: &Encoded<T>, columns: &Packed<T>, window: &mut Window<T>) {
+        let unit = if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
+        let decay = Decay {
+            slope: T::of(self.rate() * if self.measure == Measure::Dot { 2.0 * unit } else { -1.0 }),
+            row_terms: &rows.terms[window.rows.start..],
+            column_terms: &columns.terms[window.columns.start..],
+        };
+        // Each fused kernel is compiled for every layout, so only the one that nearly everybody uses is.
+        let fused = matches!(self.leaf, Leaf::Rbf { .. }) && self.measure == Measure::Dot;
         match (&rows.values, &columns.form) {
+            (Values::Floats(rows), Form::Floats(panels)) if fused => return float_sums(Dot, decay, rows, panels, window),
+            (Values::Bytes(rows, sums), Form::Bytes(panels)) if fused => return byte_sums(decay, rows, sums, panels, window),
             (Values::Floats(rows), Form::Floats(panels)) => match self.measure {
-                Measure::Dot => float_sums(Dot, rows, panels, window),
+                Measure::Dot => float_sums(Dot, Unchanged, rows, panels, window),
                 // Only float64 takes direct differences, and the test spares compiling them twice.
                 Measure::SquaredDistance if const { size_of::<T>() == 8 } => {
-                    float_sums(SquaredDifference(self.leaf.weights()), rows, panels, window);
+                    float_sums(SquaredDifference(self.leaf.weights()), Unchanged, rows, panels, window);
                 }
-                Measure::Manhattan => float_sums(Manhattan, rows, panels, window),
-                _ => float_sums(ChiSquared, rows, panels, window),
+                Measure::Manhattan => float_sums(Manhattan, Unchanged, rows, panels, window),
+                _ => float_sums(ChiSquared, Unchanged, rows, panels, window),
             },
-            (Values::Bytes(rows, sums), Form::Bytes(panels)) => byte_sums(rows, sums, panels, window),
+            (Values::Bytes(rows, sums), Form::Bytes(panels)) => byte_sums(Unchanged, rows, sums, panels, window),
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Postings(postings)) => {
                 let strip = window.columns.start / Postings::<T>::STRIP;
                 for (row, line) in window.lines() {
@@ -149,7 +159,7 @@ impl Frame {
             }
             _ => unreachable!("one frame encodes both sides"),
         }
-        vectorized!(|simd| self.apply_function(simd, &rows.norms, &columns.terms, window));
+        vectorized!(|simd| self.apply_function(simd, decay, unit, window));
     }
 
     fn merged_sum<T: Real>(&self, mut left: &[(u32, T)], mut right: &[(u32, T)]) -> f64 {
@@ -173,11 +183,8 @@ impl Frame {
     }
 
     #[inline(always)]
-    fn apply_function<S: Simd, T: Real>(&self, simd: S, norms: &[f64], terms: &[T], window: &mut Window<T>) {
+    fn apply_function<S: Simd, T: Real>(&self, simd: S, decay: Decay<T>, unit: f64, window: &mut Window<T>) {
         let (zero, one) = (splat(simd, T::zero()), splat(simd, T::one()));
-        let unit =
-            if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
-        let terms = &terms[window.columns.start..];
         macro_rules! constant {
             ($value:expr) => {
                 splat(simd, T::of($value))
@@ -185,18 +192,16 @@ impl Frame {
         }
         macro_rules! map {
             (|$sum:ident, $row:pat_param, $column:pat_param| $value:expr) => {
-                for (row, line) in window.lines() {
-                    let $row = constant!(self.term(norms[row]));
+                for ((_, line), &row_term) in window.lines().zip(decay.row_terms) {
+                    let $row = splat(simd, row_term);
                     let lanes = lanes::<S, T>(simd);
-                    for (out, terms) in line.chunks_exact_mut(lanes).zip(terms.chunks_exact(lanes)) {
+                    for (out, terms) in line.chunks_exact_mut(lanes).zip(decay.column_terms.chunks_exact(lanes)) {
                         let ($sum, $column) = (load(simd, out), load(simd, terms));
                         store($value, out);
                     }
                 }
             };
         }
-        // sum * slope + terms is minus the rate times the distance. Rounding can leave it above zero.
-        let slope = constant!(self.rate() * if self.measure == Measure::Dot { 2.0 * unit } else { -1.0 });
         match self.leaf {
             Leaf::Linear if unit == 1.0 => {}
             Leaf::Linear | Leaf::AdditiveChi2 => {
@@ -204,7 +209,7 @@ impl Frame {
                 map!(|sum, _, _| sum * factor);
             }
             Leaf::Rbf { .. } | Leaf::Laplacian { .. } | Leaf::Chi2 { .. } => {
-                map!(|sum, row, column| exp2::<S, T>(simd, zero.min(T::fma(sum, slope, row + column))));
+                map!(|sum, row, column| exp2::<S, T>(simd, decay.exponent(simd, sum, row, column)));
             }
             Leaf::Kmod { gamma, sigma } => {
                 // With u = gamma / (r^2 + sigma^2): exp(u - u0) expm1(-u) / expm1(-u0), which cannot overflow.
@@ -212,7 +217,7 @@ impl Frame {
                 let (rate, scale) = (constant!(-peak * LOG2_E), constant!((-peak).exp_m1().recip()));
                 let (inverse_width, far) = (constant!(-width.recip()), splat(simd, T::max_value().sqrt()));
                 map!(|sum, row, column| {
-                    let ratio = far.min(zero.min(T::fma(sum, slope, row + column)) * inverse_width);
+                    let ratio = far.min(decay.exponent(simd, sum, row, column) * inverse_width);
                     let exponent = T::divide(rate, ratio + one);
                     exp2::<S, T>(simd, exponent * ratio) * exp2_minus_one::<S, T>(simd, exponent) * scale
                 });
@@ -256,7 +261,46 @@ fn power<V: Copy + std::ops::Mul<Output = V>>(base: V, exponent: u32, one: V) ->
     }
 }
 
-fn float_sums<T: Real>(step: impl Step<T>, rows: &Rows<T>, panels: &Panels<T>, window: &mut Window<T>) {
+/// What is done to a vector of sums while it is still in a register.
+trait Finish<T: Real>: Copy {
+    fn apply<S: Simd>(self, simd: S, sums: Vector<S, T>, row: usize, column: usize) -> Vector<S, T>;
+}
+
+#[derive(Clone, Copy)]
+struct Unchanged;
+
+impl<T: Real> Finish<T> for Unchanged {
+    #[inline(always)]
+    fn apply<S: Simd>(self, _: S, sums: Vector<S, T>, _: usize, _: usize) -> Vector<S, T> {
+        sums
+    }
+}
+
+/// 2 to the power of minus a distance. Rows and columns count from the window's corner.
+#[derive(Clone, Copy)]
+struct Decay<'a, T> {
+    slope: T,
+    row_terms: &'a [T],
+    column_terms: &'a [T],
+}
+
+impl<T: Real> Decay<'_, T> {
+    /// Minus the rate times the distance, which rounding could leave above zero.
+    #[inline(always)]
+    fn exponent<S: Simd>(self, simd: S, sums: Vector<S, T>, row: Vector<S, T>, column: Vector<S, T>) -> Vector<S, T> {
+        splat(simd, T::zero()).min(T::fma(sums, splat(simd, self.slope), row + column))
+    }
+}
+
+impl<T: Real> Finish<T> for Decay<'_, T> {
+    #[inline(always)]
+    fn apply<S: Simd>(self, simd: S, sums: Vector<S, T>, row: usize, column: usize) -> Vector<S, T> {
+        let (row, column) = (splat(simd, self.row_terms[row]), load(simd, &self.column_terms[column..]));
+        exp2::<S, T>(simd, self.exponent(simd, sums, row, column))
+    }
+}
+
+fn float_sums<T: Real>(step: impl Step<T>, finish: impl Finish<T>, rows: &Rows<T>, panels: &Panels<T>, window: &mut Window<T>) {
     let (stride, out) = (window.stride, &mut *window.out);
     vectorized!(|simd| rows.tiles(
         simd,
@@ -265,11 +309,17 @@ fn float_sums<T: Real>(step: impl Step<T>, rows: &Rows<T>, panels: &Panels<T>, w
         panels,
         window.columns.clone(),
         #[inline(always)]
-        |i, j, sums| store_all(sums, &mut out[i * stride + j..])
+        move |i, j, sums| {
+            let lanes = lanes::<_, T>(simd);
+            let out = &mut out[i * stride + j..][..sums.len() * lanes];
+            for (v, &sum) in sums.iter().enumerate() {
+                store(finish.apply(simd, sum, i, j + v * lanes), &mut out[v * lanes..]);
+            }
+        }
     ));
 }
 
-fn byte_sums<T: Real>(rows: &Rows<i32>, level_sums: &[i32], panels: &Panels<i32>, window: &mut Window<T>) {
+fn byte_sums<T: Real>(finish: impl Finish<T>, rows: &Rows<i32>, level_sums: &[i32], panels: &Panels<i32>, window: &mut Window<T>) {
     let (stride, out, level_sums) = (window.stride, &mut *window.out, &level_sums[window.rows.start..]);
     vectorized!(|simd| rows.tiles(
         simd,
@@ -278,11 +328,15 @@ fn byte_sums<T: Real>(rows: &Rows<i32>, level_sums: &[i32], panels: &Panels<i32>
         panels,
         window.columns.clone(),
         #[inline(always)]
-        |i, j, sums| {
-            let (lanes, correction) = (lanes::<_, i32>(simd), 128 * level_sums[i]);
+        move |i, j, sums| {
+            let (lanes, float_lanes, correction) = (lanes::<_, i32>(simd), lanes::<_, T>(simd), 128 * level_sums[i]);
             let out = &mut out[i * stride + j..][..sums.len() * lanes];
             for (v, &sum) in sums.iter().enumerate() {
-                T::store_integers(simd, sum + correction, &mut out[v * lanes..]);
+                let dots = T::from_integers::<_>(simd, sum + correction);
+                for (half, &dots) in dots.iter().enumerate().take(lanes / float_lanes) {
+                    let at = v * lanes + half * float_lanes;
+                    store(finish.apply(simd, dots, i, j + at), &mut out[at..]);
+                }
             }
         }
     ));

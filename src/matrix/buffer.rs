@@ -47,7 +47,8 @@ impl<T: Pod> Buffer<T> {
     /// The first `len` values, after growing if need be. Their contents are unspecified.
     pub fn at_least(&mut self, len: usize) -> Result<&mut [T]> {
         if len > self.len {
-            *self = Self::zeroed(len)?;
+            // Mapped memory costs nothing until it is touched, so it can afford to be generous.
+*self = Self::zeroed(if len * size_of::<T>() < HUGE_PAGE / 2 { len } else { len.saturating_add((3 * len).min(1 << 26)) })?;
         }
         Ok(&mut self[..len])
     }

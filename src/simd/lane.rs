@@ -30,8 +30,8 @@ pub trait Real: Lane + num_traits::Float {
     fn fma<S: Simd>(a: Vector<S, Self>, b: Vector<S, Self>, c: Vector<S, Self>) -> Vector<S, Self>;
     fn divide<S: Simd>(a: Vector<S, Self>, b: Vector<S, Self>) -> Vector<S, Self>;
     fn root<S: Simd>(a: Vector<S, Self>) -> Vector<S, Self>;
-    /// Converts a vector of integers, and stores all of it at the start of `out`.
-    fn store_integers<S: Simd>(simd: S, integers: S::i32s, out: &mut [Self]);
+    /// Converts a vector of integers. `f32` needs only the first of the two results.
+    fn from_integers<S: Simd>(simd: S, integers: S::i32s) -> [Vector<S, Self>; 2];
     /// A value that is no number, but holds `index` for [`Real::tagged`].
     fn tag(index: usize) -> Self;
     /// Overwrites the low [`TAG_BITS`] of finite values, so that a maximum also tells where it was found.
@@ -42,7 +42,7 @@ pub trait Real: Lane + num_traits::Float {
 }
 
 macro_rules! real {
-    ($float:ident, $vector:ident, |$integers:ident, $out:ident| $store_integers:expr) => {
+    ($float:ident, $vector:ident, |$integers:ident| $from_integers:expr) => {
         impl Lane for $float {
             type Vector<S: Simd> = S::$vector;
         }
@@ -73,8 +73,8 @@ macro_rules! real {
                 a.sqrt()
             }
             #[inline(always)]
-            fn store_integers<S: Simd>(_: S, $integers: S::i32s, $out: &mut [Self]) {
-                $store_integers
+            fn from_integers<S: Simd>(_: S, $integers: S::i32s) -> [S::$vector; 2] {
+                $from_integers
             }
             #[inline(always)]
             fn tag(index: usize) -> Self {
@@ -96,11 +96,10 @@ macro_rules! real {
     };
 }
 
-real!(f32, f32s, |integers, out| store(S::f32s::float_from(integers), out));
-real!(f64, f64s, |integers, out| {
+real!(f32, f32s, |integers| [S::f32s::float_from(integers); 2]);
+real!(f64, f64s, |integers| {
     let (low, high) = integers.widen();
-    store(S::f64s::float_from(low), out);
-    store(S::f64s::float_from(high), &mut out[S::f64s::LEN..]);
+    [S::f64s::float_from(low), S::f64s::float_from(high)]
 });
 
 #[inline(always)]

@@ -1,6 +1,6 @@
 //! The five kinds of SVM as instances of the one dual problem, scaled as LIBSVM scales them.
 
-use super::solver::{Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, solve};
+use super::solver::{Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, Workspace, solve};
 use crate::kernel::Grams;
 use crate::runtime::{Error, Job, Result};
 
@@ -152,17 +152,14 @@ impl Formulation {
         job: Job,
         grams: &Grams,
         points: &Points,
-        start: Start,
-        tol: f64,
-        limits: Limits,
-    ) -> Result<Machine> {
+        start: Start, limits: Limits, workspace: &mut Workspace) -> Result<Machine> {
         let has_weight = |sign: f64| {
             points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0)
         };
         if self.is_classifier() && !(has_weight(1.0) && has_weight(-1.0)) {
             return Ok(Machine::constant(points, f64::from(has_weight(1.0)) - f64::from(has_weight(-1.0))));
         }
-        let problem = self.problem(points);
+        let (problem, tol) = (self.problem(points), limits.tol);
         let start = match start {
             Start::Guess { coefficients, bound } => {
                 (problem.feasible(&self.variables_for(&problem, points, coefficients, bound)), None)
@@ -178,7 +175,7 @@ impl Formulation {
             Self::OneClass { .. } => Tolerance::Absolute(tol * problem.sums[0].min(1.0)),
             _ => Tolerance::Absolute(tol),
         };
-        let solution = solve(job, grams, &problem, start, tolerance, limits)?;
+        let solution = solve(job, grams, &problem, start, tolerance, limits, workspace)?;
         if solution.stop == Stop::Unbounded {
             return Err(Error::Invalid(match self.is_classifier() {
                 true => "With C=inf the classes must be separable, and with this kernel they are not. Use a finite C.".into(),

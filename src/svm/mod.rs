@@ -21,13 +21,3 @@ pub fn pairs(n_classes: usize) -> impl Iterator<Item = (usize, usize)> {
 fn coefficient_row(class: usize, other: usize) -> usize {
     other - usize::from(other > class)
 }
-
-pub fn knob(name: &str, default: f64) -> f64 {
-    static KNOBS: std::sync::LazyLock<Vec<(String, f64)>> = std::sync::LazyLock::new(|| {
-        std::env::vars()
-            .filter(|v| v.0.starts_with("K_"))
-            .map(|(k, v)| (k[2..].to_string(), v.parse().unwrap()))
-            .collect()
-    });
-    KNOBS.iter().find(|k| k.0 == name).map_or(default, |k| k.1)
-}

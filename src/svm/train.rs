@@ -9,7 +9,7 @@ use super::duplicates::representatives;
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::model::{Coefficients, linear_weights};
 use super::probability::Sigmoid;
-use super::solver::{Limits, Stop, Work};
+use super::solver::{Limits, Stop, Work, Workspace};
 use super::{coefficient_row, pairs};
 use crate::ensure;
 use crate::kernel::{Callback, Grams, Kernel, all, check_gram_matrix, gather};
@@ -62,6 +62,13 @@ pub struct Settings {
     pub max_time: Option<Duration>,
     /// Seeds the folds on which probabilities are calibrated. None for no probabilities.
     pub probability_seed: Option<u64>,
+}
+
+impl Settings {
+    /// scikit-learn's defaults.
+    pub fn new(formulation: Formulation) -> Self {
+        Self { formulation, tol: 1e-3, shrinking: true, cache_bytes: 200 << 20, max_steps: u64::MAX, max_time: None, probability_seed: None }
+    }
 }
 
 /// An earlier fit's support and coefficients. Any values are safe: they only guide the start.
@@ -134,7 +141,8 @@ pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmS
         pairs(set.n_classes()).map(|(i, j)| vec![i, j]).collect()
     };
     let limits = Limits {
-        max_steps: settings.max_steps,
+        tol: settings.tol,
+max_steps: settings.max_steps,
         deadline,
         cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
         shrinking: settings.shrinking,
@@ -244,7 +252,7 @@ impl Training<'_> {
             let pending: Vec<_> =
                 solved.iter_mut().enumerate().filter(|(_, pair)| is_pending(pair)).collect();
             let count = pending.len();
-            job.for_each(pending.into_iter().enumerate(), |(turn, (index, slot))| {
+            job.for_each_with(pending.into_iter().enumerate(), Workspace::default, |workspace, (turn, (index, slot))| {
                 let (now, share) = (Instant::now(), (job.threads() as f64 / (count - turn) as f64).min(1.0));
                 let deadline = self
                     .limits
@@ -262,7 +270,7 @@ impl Training<'_> {
                     max_steps: self.limits.max_steps.saturating_sub(earlier.steps),
                     ..self.limits
                 };
-                let pair = slot.insert(self.solve(job, &problems[index], index, guess, limits)?);
+                let pair = slot.insert(self.solve(job, &problems[index], index, guess, limits, workspace)?);
                 pair.outcome.work += earlier;
                 if stopped.load(Relaxed) && pair.outcome.stop == Stop::MaxTime {
                     pair.outcome.stop = Stop::Callback;
@@ -315,9 +323,8 @@ impl Training<'_> {
         classes: &[usize],
         index: usize,
         guess: Option<(Support, f64)>,
-        limits: Limits,
-    ) -> Result<Pair> {
-        let Settings { formulation, tol, probability_seed, .. } = self.settings;
+        limits: Limits, workspace: &mut Workspace) -> Result<Pair> {
+        let Settings { formulation, probability_seed, .. } = self.settings;
         let samples: Vec<u32> =
             classes.iter().flat_map(|&class| &self.classes[class].distinct).copied().collect();
         let mut targets = gather(self.set.targets, &samples);
@@ -342,15 +349,17 @@ impl Training<'_> {
         let start = guess
             .as_ref()
             .map_or(Start::Cold, |(coefficients, bound)| Start::Guess { coefficients, bound: *bound });
-        let machine = formulation.train(job, &self.grams, &points, start, tol, limits)?;
+        let machine = formulation.train(job, &self.grams, &points, start, limits, workspace)?;
         let Machine { intercept, gap, objective, margin, stop, work, .. } = machine;
         let mut outcome = Outcome { gap, objective, margin, stop, work };
         let seed = probability_seed
             .filter(|_| formulation.is_classifier())
             .map(|seed| seed.wrapping_add(index as u64));
-        let sigmoid = seed
-            .map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, &mut outcome))
-            .transpose()?;
+        let calibration = seed.map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, workspace));
+let (sigmoid, timed_out) = calibration.transpose()?.unzip();
+if stop == Stop::Converged && timed_out == Some(true) {
+    outcome.stop = Stop::MaxTime;
+}
         Ok(Pair { support: self.shares(classes, &points, &machine), intercept, sigmoid, outcome })
     }
 
@@ -377,6 +386,7 @@ impl Training<'_> {
 
     /// Fits a sigmoid to decision values from stratified folds. Each fold starts from the full solution, with
     /// its held-out members as variables of no weight, whose gradient is then their decision value.
+    /// Also returns whether time ran out.
     fn calibrate(
         &self,
         job: Job,
@@ -384,10 +394,9 @@ impl Training<'_> {
         (points, full): (&Points, &Machine),
         seed: u64,
         limits: Limits,
-        outcome: &mut Outcome,
-    ) -> Result<Sigmoid> {
+        workspace: &mut Workspace) -> Result<(Sigmoid, bool)> {
         if full.state.is_none() {
-            return Ok(Sigmoid::CERTAIN);
+            return Ok((Sigmoid::CERTAIN, false));
         }
         let (mut rng, mut members) = (fastrand::Rng::with_seed(seed), Vec::new());
         for class in self.members(classes) {
@@ -395,37 +404,22 @@ impl Training<'_> {
             members.extend(class);
             rng.shuffle(&mut members[first..]);
         }
-        let cache_bytes = limits.cache_bytes / job.threads().min(FOLDS);
         // A callback's stop leaves the folds one round each.
         let deadline = if full.stop == Stop::Callback { Some(Instant::now()) } else { limits.deadline };
-        let limits = Limits { report_rounds: false, cache_bytes, deadline, ..limits };
-        let folds = job.map(0..FOLDS, |fold| {
-            let kept = members
-                .iter()
-                .enumerate()
-                .filter(|(position, _)| position % FOLDS != fold)
-                .map(|(_, &member)| member);
-            let points =
-                Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
-            self.settings.formulation.train(
-                job,
-                &self.grams,
-                &points,
-                Start::From(full),
-                self.settings.tol,
-                limits,
-            )
-        })?;
-        if outcome.stop == Stop::Converged && folds.iter().any(|fold| fold.stop == Stop::MaxTime) {
-            outcome.stop = Stop::MaxTime;
-        }
+        let limits = Limits { report_rounds: false, deadline, ..limits };
+        let folds = (0..FOLDS).map(|fold| {
+            let kept = members.iter().enumerate().filter(|(position, _)| position % FOLDS != fold).map(|(_, &member)| member);
+            let points = Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
+            self.settings.formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
+        });
+        let folds = folds.collect::<Result<Vec<_>>>()?;
         let decisions: Vec<f64> = members
             .iter()
             .enumerate()
             .map(|(position, &(_, point))| folds[position % FOLDS].decision(point))
             .collect();
         let (first, second) = decisions.split_at(self.classes[classes[0]].members.len());
-        Ok(Sigmoid::fit(first, second))
+        Ok((Sigmoid::fit(first, second), folds.iter().any(|fold| fold.stop == Stop::MaxTime)))
     }
 
     fn assemble(&self, problems: &[Vec<usize>], solved: Vec<Pair>) -> Result<Fit> {

@@ -1,16 +1,17 @@
-//! Rows of the kernel matrix, kept within a budget. Memory is touched only as rows arrive.
+//! Rows of the kernel matrix, kept within a budget.
+//!
+//! All levels of a solve share one stretch of memory, touched only as rows arrive. A level fills at most two
+//! thirds of its stretch, and lends what it has not filled to the level below.
 
 use ndarray::ArrayViewMut2;
 
-use crate::matrix::Buffer;
-use crate::runtime::Result;
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
 const ABSENT: u32 = u32::MAX;
 
-pub struct Cache<T> {
-    values: Buffer<T>,
+pub struct Cache<'a, T> {
+    values: &'a mut [T],
     stride: usize,
     capacity: usize,
     slot_of: Vec<u32>,
@@ -19,29 +20,28 @@ pub struct Cache<T> {
     requests: u64,
 }
 
-impl<T: Real> Cache<T> {
-    /// A cache for a square matrix, unless the budget holds fewer than `least` rows.
-    pub fn new(size: usize, bytes: usize, least: usize) -> Result<Option<Self>> {
+/// The values beyond which more memory is of no use to a matrix of this size and its smaller levels.
+pub fn useful_values(size: usize) -> usize {
+    size.next_multiple_of(PANEL).saturating_pow(2).saturating_mul(2)
+}
+
+impl<'a, T: Real> Cache<'a, T> {
+    /// A cache for a square matrix, unless the memory holds fewer than `least` rows.
+    pub fn new(size: usize, values: &'a mut [T], least: usize) -> Option<Self> {
         let stride = size.next_multiple_of(PANEL);
-        let capacity = (bytes / (stride * size_of::<T>()).max(1)).min(size.next_multiple_of(least));
-        if capacity < least {
-            return Ok(None);
-        }
-        let (values, slot_of) = (Buffer::zeroed(capacity * stride)?, vec![ABSENT; size]);
-        Ok(Some(Self { values, stride, capacity, slot_of, slots: Vec::new(), requests: 0 }))
+        let capacity = values.len() / 3 * 2 / stride.max(1);
+        (capacity >= least).then(|| Self { values, stride, capacity, slot_of: vec![ABSENT; size], slots: Vec::new(), requests: 0 })
     }
 
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    pub fn bytes_used(&self) -> usize {
-        self.slots.len() * self.stride * size_of::<T>()
-    }
-
-    pub fn row(&self, row: u32) -> Option<&[T]> {
-        let slot = self.slot_of[row as usize];
-        (slot != ABSENT).then(|| &self.values[slot as usize * self.stride..][..self.stride])
+    /// A way to look up the rows held, and the memory that they leave free.
+    pub fn lend<'b>(&'b mut self) -> (impl Fn(u32) -> Option<&'b [T]> + use<'b, T>, &'b mut [T]) {
+        let (held, spare) = self.values.split_at_mut(self.slots.len() * self.stride);
+        let (held, slot_of, stride): (&[T], &[u32], _) = (held, &self.slot_of, self.stride);
+        (move |row| held.chunks_exact(stride).nth(slot_of[row as usize] as usize), spare)
     }
 
     /// Gives a slot to each of at most `capacity` distinct rows, evicting the least recently used.
@@ -75,7 +75,6 @@ impl<T: Real> Cache<T> {
 
     /// One row per slot, padded to whole panels.
     pub fn table(&mut self) -> ArrayViewMut2<'_, T> {
-        ArrayViewMut2::from_shape((self.capacity, self.stride), &mut self.values)
-            .expect("the buffer has this size")
+        ArrayViewMut2::from_shape((self.capacity, self.stride), self.values).expect("the capacity follows from the memory")
     }
 }

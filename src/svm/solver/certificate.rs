@@ -6,13 +6,14 @@
 
 use super::level::{Goal, Level};
 use super::problem::merged;
-use super::rows::{KernelRows, Packed};
+use super::rows::{KernelRows, Packed, cache_size};
 use super::run::{Limits, Run, Stop, Tolerance, Work, overflow};
 use super::{Extremes, Problem, Variables};
 use crate::kernel::{Gram, Grams, Single, all, gather};
+use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
-use crate::svm::knob;
+
 
 /// Up to this many support vectors are all recomputed, which makes the objective exact too.
 const FEW_SUPPORT_VECTORS: usize = 256;
@@ -29,6 +30,13 @@ pub struct State {
     pub outputs: Vec<f64>,
     /// Bounds on the errors in the outputs.
     pub errors: Vec<f64>,
+}
+
+/// Memory that one solve leaves for the next, since fresh pages cost as much as the values put in them.
+#[derive(Default)]
+pub struct Workspace {
+    cache: Buffer<u8>,
+    square: Buffer<u8>,
 }
 
 pub struct Solution {
@@ -51,6 +59,7 @@ pub fn solve(
     (start, known): (Vec<f64>, Option<&State>),
     tolerance: Tolerance,
     limits: Limits,
+workspace: &mut Workspace,
 ) -> Result<Solution> {
     let mut variables = problem.variables.clone();
     if let Some(known) = known {
@@ -64,10 +73,10 @@ pub fn solve(
     let run = Run::new(job, limits, tolerance);
     let mut descent = Descent { run, problem, exact: &*grams.double, variables, errors, start: Some(start) };
     if let Some(single) = &grams.single {
-        descent.in_single(single)?;
+        descent.in_single(single, workspace)?;
     }
     if descent.start.is_some() || !descent.is_over() {
-        descent.in_double()?;
+        descent.in_double(workspace)?;
     }
     Ok(descent.into_solution())
 }
@@ -104,24 +113,21 @@ impl Descent<'_> {
     fn alternate<T: Real>(
         &mut self,
         gram: &dyn Gram<T>,
-        mut descend: impl FnMut(&mut Self, &mut Level<T>) -> Result<bool>,
+workspace: &mut Workspace,
+mut descend: impl FnMut(&mut Self, &mut Level<T>) -> Result<bool>,
         check: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let rows = KernelRows::new(gram, self.problem.samples.clone(), self.run.limits.cache_bytes)?;
-        let mut level = Level::new(std::mem::take(&mut self.variables), rows);
+        let samples = self.problem.samples.clone();
+let memory = workspace.cache.at_least(cache_size(gram, samples.len(), self.run.limits.cache_bytes) * size_of::<T>())?;
+let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(memory) });
+        let mut level = Level::new(std::mem::take(&mut self.variables), rows, &mut workspace.square);
         let (mut best, mut failures) = (f64::INFINITY, 0);
         loop {
             let met_goal = descend(self, &mut level)?;
             self.variables = std::mem::take(&mut level.variables);
-            let before = self.gap();
+            
             check(self)?;
             let gap = self.gap();
-            if knob("trace", 0.0) > 0.0 {
-                eprintln!(
-                    "check: {before:.2e} -> {gap:.2e} values {}M",
-                    self.run.work.kernel_values / 1000000
-                );
-            }
             failures += u32::from(!(met_goal && gap < best / 2.0));
             best = best.min(gap);
             if self.is_over() || failures == FAILURES {
@@ -131,7 +137,7 @@ impl Descent<'_> {
         }
     }
 
-    fn in_single(&mut self, single: &Single) -> Result<()> {
+    fn in_single(&mut self, single: &Single, workspace: &mut Workspace) -> Result<()> {
         let precisions = gather(&single.precisions, &self.problem.samples);
         let (fallback, first_errors) = (self.start.clone(), self.errors.clone());
         let origin = (self.variables.b.clone(), self.variables.g.clone());
@@ -146,17 +152,17 @@ impl Descent<'_> {
                     rough_reach += moved * roughness;
                     variance += (moved * precision.magnitude * roughness).powi(2);
                 }
-                knob("noise", 1.0) * variance.sqrt()
+                variance.sqrt()
             };
             let met_goal =
-                level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut observe))?;
+                level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut observe))?;
             for (error, &column) in descent.errors.iter_mut().zip(&level.variables.column) {
                 let precision = precisions[column as usize];
                 *error += precision.magnitude * (precision.roughness * reach + rough_reach);
             }
             Ok(met_goal)
         };
-        self.alternate(&*single.gram, descend, Self::settle_doubts)?;
+        self.alternate(&*single.gram, workspace, descend, Self::settle_doubts)?;
         let diverged = self.run.stop == Some(Stop::Unbounded);
         if diverged || !self.is_over() {
             self.recompute(&all(self.variables.len()))?;
@@ -169,11 +175,11 @@ impl Descent<'_> {
         Ok(())
     }
 
-    fn in_double(&mut self) -> Result<()> {
+    fn in_double(&mut self, workspace: &mut Workspace) -> Result<()> {
         let descend = |descent: &mut Self, level: &mut Level<f64>| {
-            level.solve(&mut descent.run, descent.start.take().as_deref(), Goal::Whole(&mut |_, _| 0.0))
+            level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut |_, _| 0.0))
         };
-        self.alternate(self.exact, descend, |descent| {
+        self.alternate(self.exact, workspace, descend, |descent| {
             descent.recompute(&all(descent.variables.len())).map(drop)
         })?;
         if self.variables.g.iter().all(|g| g.is_finite()) || self.run.stop == Some(Stop::Unbounded) {
@@ -186,7 +192,7 @@ impl Descent<'_> {
     /// Recomputes every g that could be an extreme. If the bound fails on any of them, recomputes all.
     fn settle_doubts(&mut self) -> Result<()> {
         let (variables, errors) = (&self.variables, &self.errors);
-        let surely = variables.extremes_of(|v| (variables.g[v] - errors[v], variables.g[v] + errors[v]));
+        let surely = variables.sure_extremes(errors);
         let few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS;
         let mut doubtful = all(variables.len());
         doubtful.retain(|&v| {
@@ -196,9 +202,6 @@ impl Descent<'_> {
                 | (variables.falls(v) & !(g - errors[v] > ends.falling));
             (errors[v] != 0.0) & (could_be_extreme | (few & (variables.b[v] != 0.0)))
         });
-        if knob("trace", 0.0) > 0.0 {
-            eprintln!("doubtful {} bound {:.2e}", doubtful.len(), errors[0]);
-        }
         if !self.recompute(&doubtful)? {
             self.recompute(&all(self.variables.len()))?;
         }

@@ -1,6 +1,6 @@
 //! Solves a working set, whose Gram matrix is at hand: by pair steps, and by Newton steps if those crawl.
 //!
-//! The two take turns with equal and growing budgets, so neither wastes much more than the other needs.
+//! The two take turns with similar and growing budgets, so neither wastes much more than the other needs.
 
 use super::newton;
 use super::run::{Run, Stop, overflow};
@@ -8,7 +8,7 @@ use super::smo::Smo;
 use super::{Extremes, Variables};
 use crate::runtime::Result;
 use crate::simd::Real;
-use crate::svm::knob;
+
 use crate::vectorized;
 
 /// Pair steps between checks of the clock.
@@ -67,42 +67,30 @@ pub fn solve<T: Real>(
     share: f64,
 ) -> Result<()> {
     run.kernel_scale = run.kernel_scale.max(square.scale);
-    let mut extremes = variables.extremes();
-let (last_target, target) = (target, target.max(share * Extremes::gap(extremes)));
-    let mut before = variables.b.clone();
-    let step_cost = (400 + square.len * size_of::<T>() / 5) as f64;
+    let (mut extremes, mut before) = (variables.extremes(), variables.b.clone());
+    let (final_target, target) = (target, target.max(share * Extremes::gap(extremes)));
+    let (len, step_cost) = (square.len as u64, (400 + square.len * size_of::<T>() / 5) as f64);
     for turn in 0..TURNS {
         if Extremes::gap(extremes) <= target {
             break;
         }
         let (mut smo, mut taken) = (Smo::new(square, variables, extremes), 0);
         let budget = loop {
-            let allowed = (2 * square.len as u64).clamp(64, STRETCH).min(run.steps_left());
             // A gap that one variable dominates falls at once, long before the set has repaid its cost.
-let (aim, allowed) = if turn == 0 && taken == 0 { (last_target, (1 + (knob("minsteps", 0.5) * square.len as f64) as u64).min(run.steps_left())) } else { (target, allowed) };
-let steps = smo.descend(square, variables, aim, allowed);
+            let (aim, allowed) = if turn == 0 && taken == 0 { (final_target, 1 + len / 2) } else { (target, (2 * len).clamp(64, STRETCH)) };
+            let allowed = allowed.min(run.steps_left());
+            let steps = smo.descend(square, variables, aim, allowed);
             (run.work.steps, taken) = (run.work.steps + steps, taken + steps);
             if steps < allowed || run.must_stop()? {
                 return Ok(());
             }
-            let free = (0..square.len).filter(|&variable| variables.is_free(variable)).count();
-            let budget = newton::cost(free, square.len) * f64::from(1 << turn);
-            if taken as f64 * step_cost >= knob("newton", 1.0) * budget {
+            let budget = newton::cost(variables.count_free(), square.len) * f64::from(1 << turn);
+            if taken > len && taken as f64 * step_cost >= budget {
                 break budget;
             }
         };
         square.catch_up(variables, &mut before);
-        let steps =
-            newton::descend(run, square, variables, target, knob("nbudget", 4.0) * budget, run.steps_left())?;
-        if knob("trace", 0.0) > 1.0 {
-            eprintln!(
-                "      q {} smo {taken} newton {steps} free {} gap {:.2e} target {target:.2e}",
-                square.len,
-                (0..square.len).filter(|&variable| variables.is_free(variable)).count(),
-                Extremes::gap(variables.extremes())
-            );
-        }
-        run.work.steps += steps;
+        run.work.steps += newton::descend(run, square, variables, target, 4.0 * budget, run.steps_left())?;
         before.copy_from_slice(&variables.b);
 extremes = variables.extremes();
         if drowned(square, variables) {
@@ -117,8 +105,7 @@ extremes = variables.extremes();
 
 /// Whether a variable without a bound has grown until its rounding errors are of the size of the margin.
 pub fn drowned<T: Real>(square: Square<T>, variables: &Variables) -> bool {
-    variables.shift.is_empty()
-        && (0..square.len).any(|variable| {
+    variables.shift.is_empty() && variables.upper.iter().chain(&variables.lower).fold(false, |any, bound| any | bound.is_infinite()) && (0..square.len).any(|variable| {
             let b = variables.b[variable];
             let noise =
                 b.abs() * square.row(variable)[variable].widen().abs().max(square.scale * 1e-6) * T::ROUNDING;

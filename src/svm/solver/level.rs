@@ -1,5 +1,5 @@
-//! Decomposition and shrinking. A level solves working sets until few of its variables can still violate,
-//! then hands those to a smaller level of their own, and applies its net change in one product.
+//! Decomposition and shrinking. A level hands a part of its variables to a working set, or to a smaller level
+//! if the part is too large for one, and applies the net change to every g in one product.
 
 use super::dense::{self, Square};
 use super::problem::merged;
@@ -10,24 +10,32 @@ use super::{Extremes, Variables, newton};
 use crate::kernel::{all, gather};
 use crate::matrix::Buffer;
 use crate::runtime::Result;
-use crate::simd::Real;
 use crate::simd::tile::PANEL;
-use crate::svm::knob;
+use crate::simd::{Real, TAG_BITS};
 
 /// The whole problem aims this far under the tolerance, so that the certificate usually passes at once.
 const AIM: f64 = 0.9;
+/// A working set has room for the free variables and this many more, up to a size that suits the L2 cache.
+const NEWCOMERS: usize = 128;
+const USUAL_SET: usize = 1024;
+/// A set that holds everything still in play may be this large, since it then needs no second round.
+const LARGEST_SET: usize = 2560;
+const _: () = assert!(LARGEST_SET <= 1 << TAG_BITS);
+/// The share of the gap to which a part is solved: a working set, a level of the worst violators, and a
+/// level or set of all that can still violate.
+const SET_SHARE: f64 = 0.3;
+const WORST_SHARE: f64 = 0.4;
+const ACTIVE_SHARE: f64 = 0.02;
 
 pub struct Level<'a, T> {
     pub variables: Variables,
     rows: KernelRows<'a, T>,
     freedom: Freedom,
-    /// The last working set.
+    /// The last working set, and memory for its Gram matrix.
     working: Vec<u32>,
-    square: Buffer<T>,
-    size: usize,
+    square: &'a mut Buffer<u8>,
     /// How much the objective has fallen.
     gain: f64,
-    depth: usize,
 }
 
 /// What a level is asked to do.
@@ -38,6 +46,9 @@ pub enum Goal<'a> {
     Gap(f64),
 }
 
+/// Some variables, ascending, and their new values.
+type Change = (Vec<u32>, Vec<f64>);
+
 /// Counts rounds in which neither the gap nor the objective gets anywhere.
 struct Patience {
     gap: f64,
@@ -45,127 +56,103 @@ struct Patience {
     idle_rounds: usize,
 }
 
+/// How a round divides its work, given the number of free variables.
+#[derive(Clone, Copy)]
+struct Sizes {
+    free: usize,
+    set: usize,
+    whole: usize,
+    /// Whether rows are of the kind that is cached, so that moving a variable again is cheap. The route must not
+/// depend on what the cache really holds, since threads divide it.
+    cached: bool,
+}
+
 impl<'a, T: Real> Level<'a, T> {
-    pub fn new(variables: Variables, rows: KernelRows<'a, T>) -> Self {
-        let freedom = Freedom::of(&variables);
-        let size = knob("q", 256.0) as usize;
-        Self {
-            variables,
-            rows,
-            freedom,
-            working: Vec::new(),
-            square: Buffer::default(),
-            size,
-            gain: 0.0,
-            depth: 0,
-        }
+    pub fn new(variables: Variables, rows: KernelRows<'a, T>, square: &'a mut Buffer<u8>) -> Self {
+        Self { freedom: Freedom::of(&variables), variables, rows, working: Vec::new(), square, gain: 0.0 }
     }
 
-    /// Returns whether the goal was met.
-    pub fn solve(&mut self, run: &mut Run, start: Option<&[f64]>, mut goal: Goal) -> Result<bool> {
+    /// Moves to `start`, if there is one, and descends. Returns whether the goal was met.
+    pub fn solve(&mut self, run: &mut Run, start: Option<Vec<f64>>, mut goal: Goal) -> Result<bool> {
         let (mut floor, mut patience) = (0.0, Patience { gap: f64::INFINITY, gain: 0.0, idle_rounds: 0 });
-        let mut next = start.map(|start| (all(start.len()), start.to_vec()));
+        let mut next = start.map(|start| (all(start.len()), start));
         loop {
-            if let Some((members, values)) = next {
-                let (columns, changes) = self.apply(run, &members, &values)?;
+            if let Some(change) = next {
+                let (columns, changes) = self.apply(run, change)?;
                 if let Goal::Whole(observe) = &mut goal {
                     floor = observe(&columns, &changes);
                 }
             }
-            let scan = self.freedom.scan(run.job, &self.variables.g, self.size)?;
+            let sizes = self.sizes(run);
+            let scan = self.freedom.scan(run.job, &self.variables.g, sizes.set)?;
             let gap = Extremes::gap(scan.extremes);
             let target = match goal {
                 Goal::Gap(target) => target,
                 Goal::Whole(_) => {
                     let allowed = AIM * run.allowed_gap(scan.extremes.map(Extremes::middle));
                     run.note_whole_problem(scan.extremes, allowed);
-                    allowed.max(floor)
+                    // The floor is only an estimate, so a descent always gets one round.
+                    allowed.max(if patience.gap.is_finite() { floor } else { 0.0 })
                 }
             };
-            if gap <= target || run.must_stop()? || self.is_stalled(&mut patience, gap) {
+            if gap <= target || run.must_stop()? || self.is_stalled(&mut patience, gap, sizes) {
                 return Ok(gap <= target);
             }
-            next = Some(self.improve(run, &scan, target)?);
+            next = Some(self.improve(run, &scan, target, sizes)?);
         }
     }
 
-    fn is_stalled(&self, patience: &mut Patience, gap: f64) -> bool {
+    fn sizes(&self, run: &Run) -> Sizes {
+        let free = self.freedom.count_free();
+        // With cached rows, small sets are cheapest until the steps show that the free variables are coupled.
+        let cached = self.rows.is_costly() && run.work.steps < 8 * (free + NEWCOMERS) as u64;
+        let coupled = if cached { free / 8 } else { free };
+        let set = (NEWCOMERS + coupled).min(USUAL_SET).next_multiple_of(PANEL);
+        Sizes { free, set, whole: (2 * NEWCOMERS + coupled * 3 / 2).min(LARGEST_SET), cached }
+    }
+
+    fn is_stalled(&self, patience: &mut Patience, gap: f64, sizes: Sizes) -> bool {
         patience.idle_rounds += 1;
         if gap < 0.9 * patience.gap || self.gain > (1.0 + 1e-4) * patience.gain {
             *patience = Patience { gap: gap.min(patience.gap), gain: self.gain, idle_rounds: 0 };
         }
-        !gap.is_finite() || patience.idle_rounds > 12 + 16 * self.freedom.count_free() / self.size
+        !gap.is_finite() || patience.idle_rounds > 12 + 16 * sizes.free / sizes.set
     }
 
-    /// New values for some of the variables.
-    fn improve(&mut self, run: &mut Run, scan: &Scan, target: f64) -> Result<(Vec<u32>, Vec<f64>)> {
+    fn improve(&mut self, run: &mut Run, scan: &Scan, target: f64, sizes: Sizes) -> Result<Change> {
         let (len, gap) = (self.variables.len(), Extremes::gap(scan.extremes));
-        let free = self.freedom.count_free();
-        let whole = (knob("whole", 256.0) as usize + (knob("wfree", 1.5) * free as f64) as usize).min(knob("wmax", 2560.0) as usize);
-        self.size = (knob("q", 128.0) as usize + (knob("grow", 1.0) * free as f64) as usize).min(knob("qmax", 1024.0) as usize).next_multiple_of(PANEL);
-let trace = |what: &str, count: usize, run: &Run| {
-            if knob("trace", 0.0) > 0.0 {
-                eprintln!(
-                    "{}{what} {count} of {len} free {free} gap {gap:.2e} steps {} values {}M",
-                    "  ".repeat(self.depth),
-                    run.work.steps,
-                    run.work.kernel_values / 1000000
-                );
-            }
-        };
-        if len <= whole || run.limits.polish {
-            trace("all", len, run);
+        if len <= sizes.whole || run.limits.polish {
             return self.solve_set(run, all(len), target, 0.0);
         }
         if run.limits.shrinking {
-            let active =
-                self.freedom.active(run.job, &self.variables.g, scan.extremes, knob("slack", 0.0) * gap)?;
-            let count = selection::count(&active);
-            let target = target.max(gap / knob("child", 50.0));
-            if count <= whole {
-                trace("active", count, run);
-                return self.solve_set(run, selection::members(active.into_iter()), target, 0.0);
-            } else if count as f64 <= knob("shrink", 0.5) * len as f64 {
-                trace("child", count, run);
-                return self.solve_smaller_level(run, selection::members(active.into_iter()), target);
+            let active = self.freedom.active(run.job, &self.variables.g, scan.extremes)?;
+            let (count, active_target) = (selection::count(&active), target.max(ACTIVE_SHARE * gap));
+            if count <= sizes.whole {
+                return self.solve_set(run, selection::members(active.into_iter()), active_target, 0.0);
+            } else if 2 * count <= len {
+                return self.solve_smaller_level(run, selection::members(active.into_iter()), active_target);
+            }
+            // Variables move back and forth before they settle, which costs less among fewer columns.
+            let newcomers = sizes.free.max(len / 8);
+            if !sizes.cached && (2 * sizes.set + 1..=len / 2).contains(&(sizes.free + newcomers)) {
+                let worst = self.freedom.scan(run.job, &self.variables.g, newcomers)?.worst(newcomers, target);
+                return self.solve_smaller_level(run, union(self.freedom.free(), worst), target.max(WORST_SHARE * gap));
             }
         }
-        if run.limits.shrinking && knob("ratio", 8.0) > 0.0 {
-    let newcomers = ((len as f64 / knob("ratio", 8.0)) as usize).max((knob("perfree", 1.0) * free as f64) as usize);
-    if (free + newcomers) as f64 <= knob("most", 0.5) * len as f64 && free + newcomers > knob("least", 2.0) as usize * self.size {
-        let mut members = self.freedom.free();
-        members.extend(self.freedom.scan(run.job, &self.variables.g, (newcomers as f64 * knob("spread", 1.0)) as usize)?.worst(newcomers, target));
-        members.sort_unstable();
-        members.dedup();
-        trace("rank", members.len(), run);
-        return self.solve_smaller_level(run, members, target.max(gap * knob("rshare", 0.4)));
-    }
-}
-
-        let mut members = std::mem::take(&mut self.working);
-        members.retain(|&member| self.variables.is_free(member as usize));
-        let kept = (self.size as f64 * knob("keep", 0.75)) as usize;
-        if members.len() > kept {
-            fastrand::Rng::with_seed(run.work.rounds).shuffle(&mut members);
-            members.truncate(kept);
+        let mut kept = std::mem::take(&mut self.working);
+        kept.retain(|&member| self.variables.is_free(member as usize));
+        if kept.len() > sizes.set * 3 / 4 {
+            fastrand::Rng::with_seed(run.work.rounds).shuffle(&mut kept);
+            kept.truncate(sizes.set * 3 / 4);
         }
-        members.extend(scan.worst(self.size - members.len(), target));
-        members.sort_unstable();
-        members.dedup();
-        trace("set", members.len(), run);
-        self.working.clone_from(&members);
-        self.solve_set(run, members, target, knob("inner", 0.3))
+        let worst = scan.worst(sizes.set - kept.len(), target);
+        self.working = union(kept, worst);
+        self.solve_set(run, self.working.clone(), target, SET_SHARE)
     }
 
-    fn solve_set(
-        &mut self,
-        run: &mut Run,
-        members: Vec<u32>,
-        target: f64,
-        share: f64,
-    ) -> Result<(Vec<u32>, Vec<f64>)> {
+    fn solve_set(&mut self, run: &mut Run, members: Vec<u32>, target: f64, share: f64) -> Result<Change> {
         let (mut set, stride) = (self.variables.subset(&members), members.len().next_multiple_of(PANEL));
-        let values = self.square.at_least(members.len() * stride)?;
+        let values = bytemuck::cast_slice_mut(self.square.at_least(members.len() * stride * size_of::<T>())?);
         self.rows.write_block(run, &set.column, values, stride)?;
         let square = Square::new(values, stride, &set)?;
         let start = run.limits.polish.then(|| set.clone());
@@ -182,41 +169,21 @@ let trace = |what: &str, count: usize, run: &Run| {
         Ok((members, set.b))
     }
 
-    fn solve_smaller_level(
-        &mut self,
-        run: &mut Run,
-        members: Vec<u32>,
-        target: f64,
-    ) -> Result<(Vec<u32>, Vec<f64>)> {
+    fn solve_smaller_level(&mut self, run: &mut Run, members: Vec<u32>, target: f64) -> Result<Change> {
         let mut variables = self.variables.subset(&members);
         let kept = variables.renumber_columns(self.rows.samples.len());
-        let freedom = Freedom::of(&variables);
-        let mut likely = gather(&variables.column, &freedom.free());
-        likely.sort_unstable();
-        likely.dedup();
-        let rows = self.rows.subset(run.job, &kept, &likely)?;
-        let square = std::mem::take(&mut self.square);
-        let mut smaller = Self {
-            variables,
-            rows,
-            freedom,
-            working: Vec::new(),
-            square,
-            size: self.size,
-            gain: 0.0,
-            depth: self.depth + 1,
-        };
+        let likely = union(gather(&variables.column, &Freedom::of(&variables).free()), Vec::new());
+        let mut smaller = Level::new(variables, self.rows.subset(run.job, &kept, &likely)?, self.square);
         smaller.solve(run, None, Goal::Gap(target))?;
-        (self.square, self.size) = (smaller.square, smaller.size);
         Ok((members, smaller.variables.b))
     }
 
     /// Sets some variables and updates every g. Returns the columns that changed, and by how much.
-    fn apply(&mut self, run: &mut Run, members: &[u32], values: &[f64]) -> Result<(Vec<u32>, Vec<f64>)> {
+    fn apply(&mut self, run: &mut Run, (members, values): Change) -> Result<(Vec<u32>, Vec<f64>)> {
         let variables = &mut self.variables;
         // The variable, its change and its g before.
-        let mut moves = Vec::new();
-        for (member, &value) in members.iter().map(|&member| member as usize).zip(values) {
+        let mut moves = Vec::with_capacity(members.len().min(LARGEST_SET));
+        for (member, value) in members.into_iter().map(|member| member as usize).zip(values) {
             let change = value - std::mem::replace(&mut variables.b[member], value);
             if change != 0.0 {
                 moves.push((member, change, variables.g[member]));
@@ -224,16 +191,17 @@ let trace = |what: &str, count: usize, run: &Run| {
                 self.freedom.update(variables, member);
             }
         }
-        let by_column = moves.iter().map(|&(member, change, _)| (variables.column[member], change));
-        let (columns, changes) = merged(by_column);
-        variables.subtract_by_column(self.rows.samples.len(), |target| {
-            self.rows.subtract(run, &columns, &changes, target)
-        })?;
-        self.gain += moves
-            .iter()
-            .map(|&(member, change, before)| change * before.midpoint(variables.g[member]))
-            .sum::<f64>()
-            .max(0.0);
+        let (columns, changes) = merged(moves.iter().map(|&(member, change, _)| (variables.column[member], change)));
+        variables.subtract_by_column(self.rows.samples.len(), |target| self.rows.subtract(run, &columns, &changes, target))?;
+        let gains = moves.iter().map(|&(member, change, before)| change * before.midpoint(variables.g[member]));
+        self.gain += gains.sum::<f64>().max(0.0);
         Ok((columns, changes))
     }
+}
+
+fn union(mut members: Vec<u32>, others: Vec<u32>) -> Vec<u32> {
+    members.extend(others);
+    members.sort_unstable();
+    members.dedup();
+    members
 }

@@ -21,6 +21,6 @@ mod run;
 mod selection;
 mod smo;
 
-pub use certificate::{Solution, State, solve};
+pub use certificate::{Solution, State, Workspace, solve};
 pub use problem::{Extremes, Problem, Variables};
 pub use run::{Limits, Stop, Tolerance, Work};

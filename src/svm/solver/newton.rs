@@ -18,6 +18,8 @@ use crate::vectorized;
 
 /// Columns that join the first basis in one pass over the factor.
 const JOINING: usize = 8;
+/// Violators that are driven before all of g is brought up to date again.
+const DRIVEN: usize = 8;
 
 /// Roughly the cycles to factorise `free` variables and take a fair number of steps.
 pub fn cost(free: usize, len: usize) -> f64 {
@@ -143,7 +145,7 @@ impl<'a, T: Real> ActiveSet<'a, T> {
 
     /// A smaller squared pivot is rounding error.
     fn least_pivot(&self, variable: usize) -> f64 {
-        crate::svm::knob("pivot", 100.0) * T::ROUNDING * self.entry(variable, variable).abs()
+        100.0 * T::ROUNDING * self.entry(variable, variable).abs()
     }
 
     /// Adds a variable to the basis, given its column's forward solution, unless the column is dependent.
@@ -275,7 +277,7 @@ impl<'a, T: Real> ActiveSet<'a, T> {
         violators.sort_unstable_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
         violators
             .into_iter()
-            .take(crate::svm::knob("price", 8.0) as usize)
+            .take(DRIVEN)
             .map(|(variable, excess)| (variable, excess.signum()))
             .collect()
     }

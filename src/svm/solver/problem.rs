@@ -1,10 +1,13 @@
 //! The problem, and the variables of any part of it.
 
-use std::hint::select_unpredictable;
 use std::ops::Range;
+
+use fearless_simd::f64x8;
 
 use crate::kernel::gather;
 use crate::runtime::Result;
+use crate::simd::prelude::*;
+use crate::vectorized;
 
 /// A value this near a bound, relative to the sizes involved, is a rounding error away from it.
 pub const CRUMB: f64 = 1e-13;
@@ -158,34 +161,66 @@ impl Variables {
     }
 
     pub fn extremes(&self) -> [Extremes; 2] {
-        self.extremes_of(|variable| (self.g[variable], self.g[variable]))
+        self.summaries(None).map(|summary| summary.extremes)
     }
 
-    /// The extremes when `values` gives a variable's g for rising and its g for falling.
-    pub fn extremes_of(&self, values: impl Fn(usize) -> (f64, f64)) -> [Extremes; 2] {
-        self.groups().map(|group| {
-            let mut extremes = Extremes::NONE;
-            for variable in group {
-                let (rising, falling) = values(variable);
-                let rising = select_unpredictable(self.rises(variable), rising, f64::NEG_INFINITY);
-let falling = select_unpredictable(self.falls(variable), falling, f64::INFINITY);
-extremes.rising = if rising > extremes.rising { rising } else { extremes.rising };
-extremes.falling = if falling < extremes.falling { falling } else { extremes.falling };
-            }
-            extremes
-        })
+    /// What the extremes are at least, if each g may be off by its error.
+    pub fn sure_extremes(&self, errors: &[f64]) -> [Extremes; 2] {
+        self.summaries(Some(errors)).map(|summary| summary.extremes)
     }
 
     /// The multiplier of each group's sum: the mean g of its free variables, or else the middle of the
     /// interval in which it may lie.
     pub fn multipliers(&self) -> [f64; 2] {
-        let (extremes, groups) = (self.extremes(), self.groups());
-        [0, 1].map(|group| {
-            let free = groups[group].clone().filter(|&variable| self.is_free(variable));
-            let (sum, count) =
-                free.fold((0.0, 0.0), |(sum, count), variable| (sum + self.g[variable], count + 1.0));
-            if count > 0.0 { sum / count } else { extremes[group].middle() }
+        self.summaries(None).map(|Summary { extremes, free, free_sum }| if free > 0.0 { free_sum / free } else { extremes.middle() })
+    }
+
+    pub fn count_free(&self) -> usize {
+        self.summaries(None).iter().map(|summary| summary.free as usize).sum()
+    }
+
+    fn summaries(&self, errors: Option<&[f64]>) -> [Summary; 2] {
+        self.groups().map(|group| {
+            vectorized!(|simd| {
+                let (zero, infinite) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, f64::INFINITY));
+                let (mut rising, mut falling, mut free, mut free_sum) = (-infinite, infinite, zero, zero);
+                for start in group.clone().step_by(8) {
+                    // Past the end, zeros make a variable that can neither rise nor fall.
+                    let (b, g) = (eight(simd, &self.b[start..group.end]), eight(simd, &self.g[start..group.end]));
+                    let rises = b.simd_lt(eight(simd, &self.upper[start..group.end]));
+                    let falls = b.simd_gt(eight(simd, &self.lower[start..group.end]));
+                    let error = match errors {
+                        Some(errors) => eight(simd, &errors[start..group.end]),
+                        None => zero,
+                    };
+                    rising = rises.select(g - error, -infinite).max(rising);
+                    falling = falls.select(g + error, infinite).min(falling);
+                    free += (rises & falls).select(zero + 1.0, zero);
+                    free_sum += (rises & falls).select(g, zero);
+                }
+                let extremes = Extremes { rising: rising.reduce_max(), falling: falling.reduce_min() };
+                Summary { extremes, free: free.reduce_sum(), free_sum: free_sum.reduce_sum() }
+            })
         })
+    }
+}
+
+struct Summary {
+    extremes: Extremes,
+    free: f64,
+    free_sum: f64,
+}
+
+/// The first eight values, with zeros for any that are missing.
+#[inline(always)]
+pub fn eight<S: Simd>(simd: S, values: &[f64]) -> f64x8<S> {
+    match values.first_chunk() {
+        Some(values) => f64x8::load_array_ref(simd, values),
+        None => {
+            let mut padded = [0.0; 8];
+            padded.iter_mut().zip(values).for_each(|(padded, value)| *padded = *value);
+            f64x8::load_array(simd, padded)
+        }
     }
 }
 
@@ -193,10 +228,12 @@ extremes.falling = if falling < extremes.falling { falling } else { extremes.fal
 pub fn merged(weights: impl Iterator<Item = (u32, f64)>) -> (Vec<u32>, Vec<f64>) {
     let mut weights: Vec<_> = weights.collect();
     weights.sort_by_key(|weight| weight.0);
+let mut merged = (Vec::with_capacity(weights.len()), Vec::with_capacity(weights.len()));
     let sums = weights
         .chunk_by(|a, b| a.0 == b.0)
         .map(|run| (run[0].0, run.iter().map(|weight| weight.1).sum::<f64>()));
-    sums.filter(|sum| sum.1 != 0.0).unzip()
+    merged.extend(sums.filter(|sum| sum.1 != 0.0));
+merged
 }
 
 impl Problem {

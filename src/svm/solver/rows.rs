@@ -5,7 +5,7 @@
 
 use ndarray::Axis;
 
-use super::cache::Cache;
+use super::cache::{self, Cache};
 use super::run::Run;
 use crate::kernel::{Block, Columns, Gram, Shape, Window, gather, pieces};
 use crate::matrix::Buffer;
@@ -18,7 +18,7 @@ const GROUP: usize = 24;
 /// Rows per pass over the columns, which bounds the time between checks for cancellation.
 const BATCH: usize = 64 * GROUP;
 /// Cheaper values are recomputed sooner than they are read from memory.
-const CACHED_COST: usize = 56;
+const CACHED_COST: usize = 64;
 /// Vector instructions from which a step is worth sharing among threads: a few microseconds.
 const SHARED_WORK: usize = 1 << 15;
 
@@ -161,26 +161,36 @@ pub struct KernelRows<'a, T> {
     pub samples: Vec<u32>,
     /// Packed on first use: a problem that is one working set may never need it.
     packed: Option<Packed<'a, T>>,
-    cache: Option<Cache<T>>,
-    /// For this level and those below it.
-    budget: usize,
+    cache: Option<Cache<'a, T>>,
+}
+
+fn is_costly(shape: Shape) -> bool {
+ shape.cost >= CACHED_COST && !shape.is_linear
+}
+
+/// The values that the cache of a problem may take, within a budget in bytes.
+pub fn cache_size<T>(gram: &dyn Gram<T>, size: usize, budget: usize) -> usize {
+    if is_costly(gram.shape()) { cache::useful_values(size).min(budget / size_of::<T>()) } else { 0 }
 }
 
 impl<'a, T: Real> KernelRows<'a, T> {
-    pub fn new(gram: &'a dyn Gram<T>, samples: Vec<u32>, budget: usize) -> Result<Self> {
-        let shape = gram.shape();
-        let worthwhile =
-            shape.cost >= crate::svm::knob("cached", CACHED_COST as f64) as usize && !shape.is_linear;
-        let cache = Cache::new(samples.len(), if worthwhile { budget / 3 * 2 } else { 0 }, GROUP)?;
-        Ok(Self { gram, samples, packed: None, cache, budget })
+    pub fn new(gram: &'a dyn Gram<T>, samples: Vec<u32>, memory: &'a mut [T]) -> Self {
+        Self { gram, packed: None, cache: Cache::new(samples.len(), memory, GROUP), samples }
+    }
+
+    pub fn is_costly(&self) -> bool {
+        is_costly(self.gram.shape())
     }
 
     /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
-    pub fn subset(&self, job: Job, kept: &[u32], likely: &[u32]) -> Result<Self> {
-        let budget = self.budget - self.cache.as_ref().map_or(0, Cache::bytes_used);
-        let mut subset = Self::new(self.gram, gather(&self.samples, kept), budget)?;
-        if let (Some(cache), Some(inherited)) = (&self.cache, &mut subset.cache) {
-            let known = likely.iter().filter_map(|&row| Some((row, cache.row(kept[row as usize])?)));
+    pub fn subset(&mut self, job: Job, kept: &[u32], likely: &[u32]) -> Result<KernelRows<'_, T>> {
+        let samples = gather(&self.samples, kept);
+        let Some((held, spare)) = self.cache.as_mut().map(Cache::lend) else {
+            return Ok(KernelRows::new(self.gram, samples, &mut []));
+        };
+        let mut subset = KernelRows::new(self.gram, samples, spare);
+        if let Some(inherited) = &mut subset.cache {
+            let known = likely.iter().filter_map(|&row| Some((row, held(kept[row as usize])?)));
             let (rows, sources): (Vec<_>, Vec<_>) = known.take(inherited.capacity()).unzip();
             // An empty cache hands out its slots in order.
             inherited.reserve(&rows);
@@ -267,9 +277,10 @@ impl<'a, T: Real> KernelRows<'a, T> {
     }
 
     /// Writes the square block on `rows`, which may repeat, a row every `stride` values.
-    pub fn write_block(&self, run: &mut Run, rows: &[u32], out: &mut [T], stride: usize) -> Result<()> {
+    pub fn write_block(&mut self, run: &mut Run, rows: &[u32], out: &mut [T], stride: usize) -> Result<()> {
         let samples = gather(&self.samples, rows);
-        let cached = |position: usize| self.cache.as_ref()?.row(rows[position]);
+        let held = self.cache.as_mut().map(|cache| cache.lend().0);
+let cached = |position: usize| held.as_ref()?(rows[position]);
         let (known, new): (Vec<u32>, Vec<u32>) =
             (0..rows.len() as u32).partition(|&row| cached(row as usize).is_some());
         if known.is_empty() {

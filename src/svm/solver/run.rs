@@ -32,6 +32,8 @@ pub enum Tolerance {
 
 #[derive(Clone, Copy)]
 pub struct Limits {
+/// In the units of the decision function.
+pub tol: f64,
     pub max_steps: u64,
     pub deadline: Option<Instant>,
     pub cache_bytes: usize,

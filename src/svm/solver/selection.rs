@@ -2,6 +2,7 @@
 
 use fearless_simd::{f64x8, mask64x8};
 
+use super::problem::eight;
 use super::{Extremes, Variables};
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -31,23 +32,19 @@ pub struct Scan {
     sides: Vec<[Side; 2]>,
 }
 
-#[inline(always)]
-fn gradient_at<S: Simd>(simd: S, g: &[f64], byte: usize) -> f64x8<S> {
-    match g[byte * BYTE..].first_chunk() {
-        Some(values) => f64x8::load_array_ref(simd, values),
-        None => {
-            let mut last = [0.0; BYTE];
-            last[..g.len() % BYTE].copy_from_slice(&g[byte * BYTE..]);
-            f64x8::load_array(simd, last)
-        }
-    }
-}
-
 impl Freedom {
     pub fn of(variables: &Variables) -> Self {
         let n_groups = 1 + usize::from(variables.split < variables.len());
         let mut freedom = Self { groups: vec![vec![[0; 2]; variables.len().div_ceil(BYTE)]; n_groups] };
-        (0..variables.len()).for_each(|variable| freedom.update(variables, variable));
+        vectorized!(|simd| for (flags, group) in freedom.groups.iter_mut().zip(variables.groups()) {
+    for byte in group.start / BYTE..group.end.div_ceil(BYTE) {
+        let (start, end) = (byte * BYTE, group.end);
+        let (b, in_group) = (eight(simd, &variables.b[start..end]), u8::MAX << group.start.saturating_sub(start));
+        let rises = b.simd_lt(eight(simd, &variables.upper[start..end]));
+        let falls = b.simd_gt(eight(simd, &variables.lower[start..end]));
+        flags[byte] = [rises.to_bitmask() as u8 & in_group, falls.to_bitmask() as u8 & in_group];
+    }
+});
         freedom
     }
 
@@ -73,7 +70,7 @@ impl Freedom {
     /// Finds the extremes, and candidates for a working set of `size`.
     pub fn scan(&self, job: Job, g: &[f64], size: usize) -> Result<Scan> {
         let n_bytes = g.len().div_ceil(BYTE);
-        let span = (n_bytes * BYTE / (crate::svm::knob("buckets", 2.0) * size as f64) as usize).max(1);
+        let span = (n_bytes * BYTE / (2 * size)).max(1);
         let (n_blocks, per_task) = (n_bytes.div_ceil(span), TASK.div_ceil(span * BYTE));
         let mut scan = Scan { extremes: [Extremes::NONE; 2], sides: Vec::new() };
         for (flags, extremes) in self.groups.iter().zip(&mut scan.extremes) {
@@ -89,8 +86,8 @@ impl Freedom {
                 },
             )?;
             let sides = [0, 2].map(|side| Side {
-                values: winners.iter().flat_map(|winners| winners[side]).collect(),
-                variables: winners.iter().flat_map(|winners| winners[side + 1]).collect(),
+                values: winners.iter().map(|winners| winners[side]).collect::<Vec<_>>().into_flattened(),
+variables: winners.iter().map(|winners| winners[side + 1]).collect::<Vec<_>>().into_flattened(),
             });
             let [rising, falling] = sides.each_ref().map(|side| {
                 vectorized!(|simd| {
@@ -107,8 +104,8 @@ impl Freedom {
         Ok(scan)
     }
 
-    /// A bit set of the variables that are free, or that violate or come within `slack` of it.
-    pub fn active(&self, job: Job, g: &[f64], extremes: [Extremes; 2], slack: f64) -> Result<Vec<u8>> {
+    /// A bit set of the variables that are free, or that violate.
+    pub fn active(&self, job: Job, g: &[f64], extremes: [Extremes; 2]) -> Result<Vec<u8>> {
         let mut active = vec![0; g.len().div_ceil(BYTE)];
         job.shared_if(g.len() >= SHARED).for_each(
             active.chunks_mut(TASK / BYTE).enumerate(),
@@ -120,9 +117,9 @@ impl Freedom {
                     for ((byte, active), [rises, falls]) in
                         (first..).zip(active.iter_mut()).zip(&flags[first..])
                     {
-                        let g = gradient_at(simd, g, byte);
+                        let g = eight(simd, &g[byte * BYTE..]);
                         let (high, low) =
-                            (g.simd_ge(falling - slack).to_bitmask(), g.simd_le(rising + slack).to_bitmask());
+                            (g.simd_ge(falling).to_bitmask(), g.simd_le(rising).to_bitmask());
                         *active |= rises & high as u8 | falls & low as u8;
                     }
                 });
@@ -141,7 +138,7 @@ fn best_in_lanes<S: Simd>(simd: S, g: &[f64], first: usize, flags: &[[u8; 2]]) -
         f64x8::load_array(simd, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]) + (first * BYTE) as f64;
     let (mut best, mut found) = ([none; 2], [variables; 2]);
     for (byte, flags) in (first..).zip(flags) {
-        let g = gradient_at(simd, g, byte);
+        let g = eight(simd, &g[byte * BYTE..]);
         for (side, values) in [g, -g].into_iter().enumerate() {
             let values = mask64x8::from_bitmask(simd, flags[side].into()).select(values, none);
             found[side] = values.simd_gt(best[side]).select(variables, found[side]);
@@ -157,7 +154,7 @@ pub fn count(bit_set: &[u8]) -> usize {
 }
 
 pub fn members(bit_set: impl Iterator<Item = u8>) -> Vec<u32> {
-    let mut members = Vec::new();
+    let mut members = Vec::with_capacity(2 * bit_set.size_hint().0);
     for (first, mut byte) in (0..).step_by(BYTE).zip(bit_set) {
         while byte != 0 {
             members.push(first + byte.trailing_zeros());
@@ -173,7 +170,7 @@ impl Scan {
         let violating =
             || self.sides.iter().zip(self.extremes).filter(|(_, ends)| ends.rising - ends.falling > target);
         let per_side = (count / (2 * violating().count().max(1))).max(1);
-        let mut worst = Vec::with_capacity(count);
+        let (mut worst, mut keys) = (Vec::with_capacity(count), Vec::<u64>::with_capacity(self.sides[0][0].values.len()));
         for (sides, ends) in violating() {
             let scale = (ends.rising - ends.falling).recip();
             for (side, best) in sides.iter().zip([ends.rising, -ends.falling]) {
@@ -183,7 +180,8 @@ impl Scan {
                 };
                 let candidates =
                     side.values.iter().zip(&side.variables).filter(|(value, _)| value.is_finite());
-                let mut keys: Vec<u64> = candidates.map(key).collect();
+                keys.clear();
+keys.extend(candidates.map(key));
                 if keys.len() > per_side {
                     keys.select_nth_unstable(per_side);
                 }
