@@ -27,6 +27,8 @@ class Estimator(BaseEstimator):
             yield
             self._handle_slot: list[Any] = []
         except BaseException:
+            # scikit-learn still needs what it has added, to tear its callbacks down.
+            before |= {name: value for name, value in vars(self).items() if "callback" in name}
             self.__dict__.clear()
             self.__dict__.update(before)
             raise

@@ -30,7 +30,7 @@ enum Form<T> {
 
 /// Some rows and columns of a matrix, and where their values go: a row every `stride` values.
 ///
-/// The columns start at a strip. Each row may be written up to the end of its last panel.
+/// The columns are a whole strip. Each row may be written up to the end of its last panel.
 pub struct Window<'a, T> {
     pub rows: Range<usize>,
     pub columns: Range<usize>,

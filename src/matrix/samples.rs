@@ -154,8 +154,9 @@ impl<'a> Samples<'a> {
         (0..n_rows).step_by(step).map(move |first| first..n_rows.min(first + step))
     }
 
-    pub fn rows_per_task(&self) -> usize {
-        TASK.div_ceil(8 + self.n_stored() / self.n_rows.max(1))
+    /// It does not depend on the storage, so that sums over blocks have the same bits for dense and CSR.
+pub fn rows_per_task(&self) -> usize {
+TASK.div_ceil(8 + self.n_features.min(1024))
     }
 
     /// Refuses NaN and infinity, calling the samples `name`.

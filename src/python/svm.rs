@@ -210,7 +210,7 @@ impl SvmFit {
             Stop::MaxIter => Some("max_iter"),
             Stop::MaxTime => Some("max_time"),
             Stop::Callback => Some("callback"),
-            Stop::Stalled | Stop::Unbounded => Some("stalled"),
+            Stop::Stalled | Stop::Drowned => Some("stalled"),
         })
     }
 }

@@ -176,7 +176,7 @@ impl Formulation {
             _ => Tolerance::Absolute(tol),
         };
         let solution = solve(job, grams, &problem, start, tolerance, limits, workspace)?;
-        if solution.stop == Stop::Unbounded {
+        if solution.stop == Stop::Drowned && self.bound().is_infinite() && problem.variables.shift.is_empty() {
             return Err(Error::Invalid(match self.is_classifier() {
                 true => "With C=inf the classes must be separable, and with this kernel they are not. Use a finite C.".into(),
                 false => "With C=inf every target must be fitted within epsilon, which this kernel cannot do. Use a finite C.".into(),

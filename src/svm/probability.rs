@@ -6,7 +6,7 @@ use super::pairs;
 const LEAST: f64 = 1e-7;
 
 /// P(first class | decision value f) = 1 / (1 + exp(a f + b))
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Sigmoid {
     pub a: f64,
     pub b: f64,
@@ -72,6 +72,10 @@ pub fn couple(sigmoids: &[Sigmoid], decisions: &[f64], scratch: &mut Vec<f64>, p
         scratch[i * k + i] += (1.0 - r) * (1.0 - r);
         scratch[j * k + j] += r * r;
         scratch[i * k + j] -= r * (1.0 - r);
+if *sigmoid == Sigmoid::CERTAIN {
+    // Otherwise a class without weight would take up the disagreement among the others.
+    scratch[(k + 1) * if decision > 0.0 { j } else { i }] += f64::EPSILON.recip();
+}
     }
     // Gaussian elimination on the upper triangle: the matrix is positive definite.
     p.fill(1.0);

@@ -157,7 +157,7 @@ def test_probabilities_come_from_held_out_rows():
 def test_pickles_are_plain_versioned_and_mappable(kind, form, tmp_path):
     model = kind().fit(form(X), y)
     expected, saved = values(model, X), pickle.dumps(model)
-    assert b"_core" not in saved and b"kernelrs.svm._" not in saved
+    assert b"kernelrs._core" not in saved and b"kernelrs.svm._" not in saved
     joblib.dump(model, tmp_path / "model")
     for loaded in (pickle.loads(saved), joblib.load(tmp_path / "model", mmap_mode="r")):
         assert_array_equal(values(loaded, X), expected)

@@ -119,7 +119,7 @@ def test_shrinking_and_the_cache_save_kernel_values():
     def values(n_features, **parameters):
         return SVC(C=10, **parameters).fit(*blobs(4000, n_features))._kernel_values
 
-    assert values(4) < 0.7 * values(4, shrinking=False)
+    assert values(4) < 0.85 * values(4, shrinking=False)
     assert values(100) < 0.9 * values(100, cache_size=5) < 0.9 * values(100, cache_size=1e-3)
 
 

@@ -70,7 +70,7 @@ workspace: &mut Workspace,
         }
     }
     let errors = known.map_or_else(|| vec![0.0; variables.len()], |known| known.errors.clone());
-    let run = Run::new(job, limits, tolerance);
+    let run = Run::new(job, limits, tolerance, &problem.variables.g);
     let mut descent = Descent { run, problem, exact: &*grams.double, variables, errors, start: Some(start) };
     if let Some(single) = &grams.single {
         descent.in_single(single, workspace)?;
@@ -163,13 +163,13 @@ let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else 
             Ok(met_goal)
         };
         self.alternate(&*single.gram, workspace, descend, Self::settle_doubts)?;
-        let diverged = self.run.stop == Some(Stop::Unbounded);
-        if diverged || !self.is_over() {
+        self.run.stop.take_if(|stop| *stop == Stop::Drowned);
+        if !self.is_over() {
             self.recompute(&all(self.variables.len()))?;
             // Where float32 was mere noise, the start is the better place to go on from.
-            if diverged || !(self.objective() <= 0.0 || fallback.iter().flatten().any(|&b| b != 0.0)) {
+            if !(self.objective() <= 0.0 || fallback.iter().flatten().any(|&b| b != 0.0)) {
                 (self.variables.b, self.variables.g) = origin;
-                (self.start, self.errors, self.run.stop) = (fallback, first_errors, None);
+                (self.start, self.errors) = (fallback, first_errors);
             }
         }
         Ok(())
@@ -182,8 +182,7 @@ let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else 
         self.alternate(self.exact, workspace, descend, |descent| {
             descent.recompute(&all(descent.variables.len())).map(drop)
         })?;
-        if self.variables.g.iter().all(|g| g.is_finite()) || self.run.stop == Some(Stop::Unbounded) {
-            Ok(())
+        if self.variables.g.iter().all(|g| g.is_finite()) { Ok(())
         } else {
             Err(overflow())
         }
@@ -233,7 +232,7 @@ let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else 
 
     fn into_solution(self) -> Solution {
         let stop = match self.run.stop {
-            Some(stop @ (Stop::MaxIter | Stop::Unbounded)) => stop,
+            Some(Stop::MaxIter) => Stop::MaxIter,
             _ if self.has_converged() => Stop::Converged,
             stop => stop.unwrap_or(Stop::Stalled),
         };

@@ -93,9 +93,7 @@ pub fn solve<T: Real>(
         run.work.steps += newton::descend(run, square, variables, target, 4.0 * budget, run.steps_left())?;
         before.copy_from_slice(&variables.b);
 extremes = variables.extremes();
-        if drowned(square, variables) {
-            run.stop.get_or_insert(Stop::Unbounded);
-        }
+        check_growth(run, square, variables);
         if run.must_stop()? {
             break;
         }
@@ -103,12 +101,12 @@ extremes = variables.extremes();
     Ok(())
 }
 
-/// Whether a variable without a bound has grown until its rounding errors are of the size of the margin.
-pub fn drowned<T: Real>(square: Square<T>, variables: &Variables) -> bool {
-    variables.shift.is_empty() && variables.upper.iter().chain(&variables.lower).fold(false, |any, bound| any | bound.is_infinite()) && (0..square.len).any(|variable| {
-            let b = variables.b[variable];
-            let noise =
-                b.abs() * square.row(variable)[variable].widen().abs().max(square.scale * 1e-6) * T::ROUNDING;
-            variables.room(variable, b) == f64::INFINITY && !(noise < 1e-3)
-        })
+/// Stops the run once a variable has grown until its rounding errors drown the margin.
+pub fn check_growth<T: Real>(run: &mut Run, square: Square<T>, variables: &Variables) {
+    let reach = |(variable, b): (usize, &f64)| {
+        b.abs() * square.row(variable)[variable].widen().abs().max(1e-6 * square.scale)
+    };
+    if !variables.b.iter().enumerate().map(reach).all(|reach| reach * T::ROUNDING <= run.drowning_noise) {
+        run.stop.get_or_insert(Stop::Drowned);
+    }
 }

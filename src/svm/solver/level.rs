@@ -4,7 +4,7 @@
 use super::dense::{self, Square};
 use super::problem::merged;
 use super::rows::KernelRows;
-use super::run::{Run, Stop};
+use super::run::Run;
 use super::selection::{self, Freedom, Scan};
 use super::{Extremes, Variables, newton};
 use crate::kernel::{all, gather};
@@ -113,7 +113,7 @@ impl<'a, T: Real> Level<'a, T> {
 
     fn is_stalled(&self, patience: &mut Patience, gap: f64, sizes: Sizes) -> bool {
         patience.idle_rounds += 1;
-        if gap < 0.9 * patience.gap || self.gain > (1.0 + 1e-4) * patience.gain {
+        if gap < 0.9 * patience.gap || self.gain - patience.gain > 1e-4 * patience.gain.abs() {
             *patience = Patience { gap: gap.min(patience.gap), gain: self.gain, idle_rounds: 0 };
         }
         !gap.is_finite() || patience.idle_rounds > 12 + 16 * sizes.free / sizes.set
@@ -162,9 +162,7 @@ impl<'a, T: Real> Level<'a, T> {
             square.catch_up(&mut set, &mut b);
             newton::polish(run, square, &mut set)?;
         }
-        if dense::drowned(square, &set) {
-            run.stop.get_or_insert(Stop::Unbounded);
-        }
+        dense::check_growth(run, square, &set);
         run.end_round()?;
         Ok((members, set.b))
     }
@@ -194,7 +192,7 @@ impl<'a, T: Real> Level<'a, T> {
         let (columns, changes) = merged(moves.iter().map(|&(member, change, _)| (variables.column[member], change)));
         variables.subtract_by_column(self.rows.samples.len(), |target| self.rows.subtract(run, &columns, &changes, target))?;
         let gains = moves.iter().map(|&(member, change, before)| change * before.midpoint(variables.g[member]));
-        self.gain += gains.sum::<f64>().max(0.0);
+        self.gain += gains.sum::<f64>();
         Ok((columns, changes))
     }
 }
