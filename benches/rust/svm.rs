@@ -25,9 +25,12 @@ fn matrices<T: Real>(criterion: &mut Criterion) {
     for features in [8, 256] {
         let (x, kernel) = uniform(out.nrows(), features);
         let x = Samples::dense(x.view()).unwrap();
-        criterion.bench_function(&format!("rbf matrix {}/2000 x {features}", std::any::type_name::<T>()), |bencher| {
-            bencher.iter(|| on_all_cores(|job| kernel::matrix(job, &kernel, x, None, out.view_mut())));
-        });
+        criterion.bench_function(
+            &format!("rbf matrix {}/2000 x {features}", std::any::type_name::<T>()),
+            |bencher| {
+                bencher.iter(|| on_all_cores(|job| kernel::matrix(job, &kernel, x, None, out.view_mut())));
+            },
+        );
     }
 }
 
@@ -36,9 +39,11 @@ fn solver(criterion: &mut Criterion) {
     group.sample_size(10);
     for (rows, features, c) in [(10_000, 8, 1.0), (3000, 8, 1000.0), (3000, 256, 1.0)] {
         let ((x, kernel), mut rng) = (uniform(rows, features), fastrand::Rng::with_seed(1));
-        let targets: Vec<f64> = x.rows().into_iter().map(|x| f64::from(x[0] + x[1] + 0.4 * rng.f64() > 1.2)).collect();
+        let targets: Vec<f64> =
+            x.rows().into_iter().map(|x| f64::from(x[0] + x[1] + 0.4 * rng.f64() > 1.2)).collect();
         let source = Source::Computed(&kernel, Samples::dense(x.view()).unwrap());
-        let set = TrainingSet { source, targets: &targets, weights: &vec![1.0; rows], class_weights: &[1.0; 2] };
+        let set =
+            TrainingSet { source, targets: &targets, weights: &vec![1.0; rows], class_weights: &[1.0; 2] };
         let settings = Settings::new(Formulation::CSvc { c, squared: false });
         group.bench_function(format!("{rows} x {features}, C {c}"), |bencher| {
             bencher.iter(|| on_all_cores(|job| train(job, &set, settings, None)));

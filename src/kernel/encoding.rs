@@ -52,8 +52,8 @@ pub struct Encoded<T> {
     pub values: Values<T>,
     /// Squared norms of the values as encoded.
     pub norms: Vec<f64>,
-/// [`Frame::term`] of each norm.
-pub terms: Vec<T>,
+    /// [`Frame::term`] of each norm.
+    pub terms: Vec<T>,
 }
 
 impl Frame {
@@ -306,6 +306,10 @@ impl<T: Real> Encoded<T> {
     /// The one row that is the weighted sum of these, unless they are bytes. Its norm is not set.
     pub fn combined(&self, weights: &[f64]) -> Option<Self> {
         let Values::Floats(rows) = &self.values else { return None };
-        Some(Self { values: Values::Floats(rows.combined(weights)), norms: vec![0.0], terms: vec![T::zero()] })
+        Some(Self {
+            values: Values::Floats(rows.combined(weights)),
+            norms: vec![0.0],
+            terms: vec![T::zero()],
+        })
     }
 }

@@ -110,8 +110,8 @@ impl Frame {
     }
 
     /// What a sample's squared norm contributes to the leaf's function.
-#[inline(always)]
-pub fn term(&self, norm: f64) -> f64 {
+    #[inline(always)]
+    pub fn term(&self, norm: f64) -> f64 {
         match self.leaf {
             Leaf::Rbf { .. } | Leaf::Kmod { .. } if self.measure == Measure::Dot => -self.rate() * norm,
             Leaf::Cosine if norm > 0.0 => norm.sqrt().recip(),
@@ -121,7 +121,8 @@ pub fn term(&self, norm: f64) -> f64 {
     }
 
     pub fn fill<T: Real>(&self, rows: &Encoded<T>, columns: &Packed<T>, window: &mut Window<T>) {
-        let unit = if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
+        let unit =
+            if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
         let decay = Decay {
             slope: T::of(self.rate() * if self.measure == Measure::Dot { 2.0 * unit } else { -1.0 }),
             row_terms: &rows.terms[window.rows.start..],
@@ -130,8 +131,12 @@ pub fn term(&self, norm: f64) -> f64 {
         // Each fused kernel is compiled for every layout, so only the one that nearly everybody uses is.
         let fused = matches!(self.leaf, Leaf::Rbf { .. }) && self.measure == Measure::Dot;
         match (&rows.values, &columns.form) {
-            (Values::Floats(rows), Form::Floats(panels)) if fused => return float_sums(Dot, decay, rows, panels, window),
-            (Values::Bytes(rows, sums), Form::Bytes(panels)) if fused => return byte_sums(decay, rows, sums, panels, window),
+            (Values::Floats(rows), Form::Floats(panels)) if fused => {
+                return float_sums(Dot, decay, rows, panels, window);
+            }
+            (Values::Bytes(rows, sums), Form::Bytes(panels)) if fused => {
+                return byte_sums(decay, rows, sums, panels, window);
+            }
             (Values::Floats(rows), Form::Floats(panels)) => match self.measure {
                 Measure::Dot => float_sums(Dot, Unchanged, rows, panels, window),
                 // Only float64 takes direct differences, and the test spares compiling them twice.
@@ -141,7 +146,9 @@ pub fn term(&self, norm: f64) -> f64 {
                 Measure::Manhattan => float_sums(Manhattan, Unchanged, rows, panels, window),
                 _ => float_sums(ChiSquared, Unchanged, rows, panels, window),
             },
-            (Values::Bytes(rows, sums), Form::Bytes(panels)) => byte_sums(Unchanged, rows, sums, panels, window),
+            (Values::Bytes(rows, sums), Form::Bytes(panels)) => {
+                byte_sums(Unchanged, rows, sums, panels, window)
+            }
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Postings(postings)) => {
                 let strip = window.columns.start / Postings::<T>::STRIP;
                 for (row, line) in window.lines() {
@@ -195,7 +202,9 @@ pub fn term(&self, norm: f64) -> f64 {
                 for ((_, line), &row_term) in window.lines().zip(decay.row_terms) {
                     let $row = splat(simd, row_term);
                     let lanes = lanes::<S, T>(simd);
-                    for (out, terms) in line.chunks_exact_mut(lanes).zip(decay.column_terms.chunks_exact(lanes)) {
+                    for (out, terms) in
+                        line.chunks_exact_mut(lanes).zip(decay.column_terms.chunks_exact(lanes))
+                    {
                         let ($sum, $column) = (load(simd, out), load(simd, terms));
                         store($value, out);
                     }
@@ -287,7 +296,13 @@ struct Decay<'a, T> {
 impl<T: Real> Decay<'_, T> {
     /// Minus the rate times the distance, which rounding could leave above zero.
     #[inline(always)]
-    fn exponent<S: Simd>(self, simd: S, sums: Vector<S, T>, row: Vector<S, T>, column: Vector<S, T>) -> Vector<S, T> {
+    fn exponent<S: Simd>(
+        self,
+        simd: S,
+        sums: Vector<S, T>,
+        row: Vector<S, T>,
+        column: Vector<S, T>,
+    ) -> Vector<S, T> {
         splat(simd, T::zero()).min(T::fma(sums, splat(simd, self.slope), row + column))
     }
 }
@@ -300,7 +315,13 @@ impl<T: Real> Finish<T> for Decay<'_, T> {
     }
 }
 
-fn float_sums<T: Real>(step: impl Step<T>, finish: impl Finish<T>, rows: &Rows<T>, panels: &Panels<T>, window: &mut Window<T>) {
+fn float_sums<T: Real>(
+    step: impl Step<T>,
+    finish: impl Finish<T>,
+    rows: &Rows<T>,
+    panels: &Panels<T>,
+    window: &mut Window<T>,
+) {
     let (stride, out) = (window.stride, &mut *window.out);
     vectorized!(|simd| rows.tiles(
         simd,
@@ -319,7 +340,13 @@ fn float_sums<T: Real>(step: impl Step<T>, finish: impl Finish<T>, rows: &Rows<T
     ));
 }
 
-fn byte_sums<T: Real>(finish: impl Finish<T>, rows: &Rows<i32>, level_sums: &[i32], panels: &Panels<i32>, window: &mut Window<T>) {
+fn byte_sums<T: Real>(
+    finish: impl Finish<T>,
+    rows: &Rows<i32>,
+    level_sums: &[i32],
+    panels: &Panels<i32>,
+    window: &mut Window<T>,
+) {
     let (stride, out, level_sums) = (window.stride, &mut *window.out, &level_sums[window.rows.start..]);
     vectorized!(|simd| rows.tiles(
         simd,
@@ -329,7 +356,8 @@ fn byte_sums<T: Real>(finish: impl Finish<T>, rows: &Rows<i32>, level_sums: &[i3
         window.columns.clone(),
         #[inline(always)]
         move |i, j, sums| {
-            let (lanes, float_lanes, correction) = (lanes::<_, i32>(simd), lanes::<_, T>(simd), 128 * level_sums[i]);
+            let (lanes, float_lanes, correction) =
+                (lanes::<_, i32>(simd), lanes::<_, T>(simd), 128 * level_sums[i]);
             let out = &mut out[i * stride + j..][..sums.len() * lanes];
             for (v, &sum) in sums.iter().enumerate() {
                 let dots = T::from_integers::<_>(simd, sum + correction);

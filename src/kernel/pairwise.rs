@@ -101,7 +101,10 @@ impl Sides<'_> {
             let rows = &rows[position(first)..position(end)];
             let encoded = evaluator.encode(job.shared_if(false), self.rows, rows)?;
             let mut block = Buffer::zeroed(height.min(rows.len()) * stride)?;
-            for strip in pieces(0..if mirrored { end.next_multiple_of(stride).min(columns.len()) } else { columns.len() }, stride) {
+            for strip in pieces(
+                0..if mirrored { end.next_multiple_of(stride).min(columns.len()) } else { columns.len() },
+                stride,
+            ) {
                 job.check()?;
                 for part in pieces(0..rows.len(), height) {
                     let window =

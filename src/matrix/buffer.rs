@@ -48,7 +48,11 @@ impl<T: Pod> Buffer<T> {
     pub fn at_least(&mut self, len: usize) -> Result<&mut [T]> {
         if len > self.len {
             // Mapped memory costs nothing until it is touched, so it can afford to be generous.
-*self = Self::zeroed(if len * size_of::<T>() < HUGE_PAGE / 2 { len } else { len.saturating_add((3 * len).min(1 << 26)) })?;
+            *self = Self::zeroed(if len * size_of::<T>() < HUGE_PAGE / 2 {
+                len
+            } else {
+                len.saturating_add((3 * len).min(1 << 26))
+            })?;
         }
         Ok(&mut self[..len])
     }

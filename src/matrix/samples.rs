@@ -155,8 +155,8 @@ impl<'a> Samples<'a> {
     }
 
     /// It does not depend on the storage, so that sums over blocks have the same bits for dense and CSR.
-pub fn rows_per_task(&self) -> usize {
-TASK.div_ceil(8 + self.n_features.min(1024))
+    pub fn rows_per_task(&self) -> usize {
+        TASK.div_ceil(8 + self.n_features.min(1024))
     }
 
     /// Refuses NaN and infinity, calling the samples `name`.

@@ -1,6 +1,8 @@
 //! The five kinds of SVM as instances of the one dual problem, scaled as LIBSVM scales them.
 
-use super::solver::{Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, Workspace, solve};
+use super::solver::{
+    Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, Workspace, solve,
+};
 use crate::kernel::Grams;
 use crate::runtime::{Error, Job, Result};
 
@@ -152,7 +154,10 @@ impl Formulation {
         job: Job,
         grams: &Grams,
         points: &Points,
-        start: Start, limits: Limits, workspace: &mut Workspace) -> Result<Machine> {
+        start: Start,
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<Machine> {
         let has_weight = |sign: f64| {
             points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0)
         };
@@ -176,7 +181,8 @@ impl Formulation {
             _ => Tolerance::Absolute(tol),
         };
         let solution = solve(job, grams, &problem, start, tolerance, limits, workspace)?;
-        if solution.stop == Stop::Drowned && self.bound().is_infinite() && problem.variables.shift.is_empty() {
+        if solution.stop == Stop::Drowned && self.bound().is_infinite() && problem.variables.shift.is_empty()
+        {
             return Err(Error::Invalid(match self.is_classifier() {
                 true => "With C=inf the classes must be separable, and with this kernel they are not. Use a finite C.".into(),
                 false => "With C=inf every target must be fitted within epsilon, which this kernel cannot do. Use a finite C.".into(),

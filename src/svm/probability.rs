@@ -72,10 +72,10 @@ pub fn couple(sigmoids: &[Sigmoid], decisions: &[f64], scratch: &mut Vec<f64>, p
         scratch[i * k + i] += (1.0 - r) * (1.0 - r);
         scratch[j * k + j] += r * r;
         scratch[i * k + j] -= r * (1.0 - r);
-if *sigmoid == Sigmoid::CERTAIN {
-    // Otherwise a class without weight would take up the disagreement among the others.
-    scratch[(k + 1) * if decision > 0.0 { j } else { i }] += f64::EPSILON.recip();
-}
+        if *sigmoid == Sigmoid::CERTAIN {
+            // Otherwise a class without weight would take up the disagreement among the others.
+            scratch[(k + 1) * if decision > 0.0 { j } else { i }] += f64::EPSILON.recip();
+        }
     }
     // Gaussian elimination on the upper triangle: the matrix is positive definite.
     p.fill(1.0);

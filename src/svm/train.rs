@@ -67,7 +67,15 @@ pub struct Settings {
 impl Settings {
     /// scikit-learn's defaults.
     pub fn new(formulation: Formulation) -> Self {
-        Self { formulation, tol: 1e-3, shrinking: true, cache_bytes: 200 << 20, max_steps: u64::MAX, max_time: None, probability_seed: None }
+        Self {
+            formulation,
+            tol: 1e-3,
+            shrinking: true,
+            cache_bytes: 200 << 20,
+            max_steps: u64::MAX,
+            max_time: None,
+            probability_seed: None,
+        }
     }
 }
 
@@ -142,7 +150,7 @@ pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmS
     };
     let limits = Limits {
         tol: settings.tol,
-max_steps: settings.max_steps,
+        max_steps: settings.max_steps,
         deadline,
         cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
         shrinking: settings.shrinking,
@@ -252,38 +260,44 @@ impl Training<'_> {
             let pending: Vec<_> =
                 solved.iter_mut().enumerate().filter(|(_, pair)| is_pending(pair)).collect();
             let count = pending.len();
-            job.for_each_with(pending.into_iter().enumerate(), Workspace::default, |workspace, (turn, (index, slot))| {
-                let (now, share) = (Instant::now(), (job.threads() as f64 / (count - turn) as f64).min(1.0));
-                let deadline = self
-                    .limits
-                    .deadline
-                    .map(|deadline| now + deadline.saturating_duration_since(now).mul_f64(share));
-                let deadline = if stopped.load(Relaxed) { Some(now) } else { deadline };
-                let (guess, earlier) = match slot.take() {
-                    Some(pair) => {
-                        (Some((pair.support, self.settings.formulation.bound())), pair.outcome.work)
+            job.for_each_with(
+                pending.into_iter().enumerate(),
+                Workspace::default,
+                |workspace, (turn, (index, slot))| {
+                    let (now, share) =
+                        (Instant::now(), (job.threads() as f64 / (count - turn) as f64).min(1.0));
+                    let deadline = self
+                        .limits
+                        .deadline
+                        .map(|deadline| now + deadline.saturating_duration_since(now).mul_f64(share));
+                    let deadline = if stopped.load(Relaxed) { Some(now) } else { deadline };
+                    let (guess, earlier) = match slot.take() {
+                        Some(pair) => {
+                            (Some((pair.support, self.settings.formulation.bound())), pair.outcome.work)
+                        }
+                        None => (warm_support(&problems[index]), Work::default()),
+                    };
+                    let limits = Limits {
+                        deadline,
+                        max_steps: self.limits.max_steps.saturating_sub(earlier.steps),
+                        ..self.limits
+                    };
+                    let pair =
+                        slot.insert(self.solve(job, &problems[index], index, guess, limits, workspace)?);
+                    pair.outcome.work += earlier;
+                    if stopped.load(Relaxed) && pair.outcome.stop == Stop::MaxTime {
+                        pair.outcome.stop = Stop::Callback;
+                    } else if pair.outcome.stop != Stop::MaxTime && !stopped.load(Relaxed) {
+                        let fraction = (finished.fetch_add(1, Relaxed) + 1) as f64 / problems.len() as f64;
+                        let progress = Progress { step: "pair", fraction, value: pair.outcome.gap };
+                        stopped.fetch_or(
+                            pair.outcome.stop == Stop::Callback || job.report(progress)? == Flow::Stop,
+                            Relaxed,
+                        );
                     }
-                    None => (warm_support(&problems[index]), Work::default()),
-                };
-                let limits = Limits {
-                    deadline,
-                    max_steps: self.limits.max_steps.saturating_sub(earlier.steps),
-                    ..self.limits
-                };
-                let pair = slot.insert(self.solve(job, &problems[index], index, guess, limits, workspace)?);
-                pair.outcome.work += earlier;
-                if stopped.load(Relaxed) && pair.outcome.stop == Stop::MaxTime {
-                    pair.outcome.stop = Stop::Callback;
-                } else if pair.outcome.stop != Stop::MaxTime && !stopped.load(Relaxed) {
-                    let fraction = (finished.fetch_add(1, Relaxed) + 1) as f64 / problems.len() as f64;
-                    let progress = Progress { step: "pair", fraction, value: pair.outcome.gap };
-                    stopped.fetch_or(
-                        pair.outcome.stop == Stop::Callback || job.report(progress)? == Flow::Stop,
-                        Relaxed,
-                    );
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                },
+            )?;
             if !solved.iter().any(is_pending)
                 || stopped.load(Relaxed)
                 || self.limits.deadline.is_none_or(|deadline| Instant::now() >= deadline)
@@ -323,7 +337,9 @@ impl Training<'_> {
         classes: &[usize],
         index: usize,
         guess: Option<(Support, f64)>,
-        limits: Limits, workspace: &mut Workspace) -> Result<Pair> {
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<Pair> {
         let Settings { formulation, probability_seed, .. } = self.settings;
         let samples: Vec<u32> =
             classes.iter().flat_map(|&class| &self.classes[class].distinct).copied().collect();
@@ -355,11 +371,12 @@ impl Training<'_> {
         let seed = probability_seed
             .filter(|_| formulation.is_classifier())
             .map(|seed| seed.wrapping_add(index as u64));
-        let calibration = seed.map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, workspace));
-let (sigmoid, timed_out) = calibration.transpose()?.unzip();
-if stop == Stop::Converged && timed_out == Some(true) {
-    outcome.stop = Stop::MaxTime;
-}
+        let calibration =
+            seed.map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, workspace));
+        let (sigmoid, timed_out) = calibration.transpose()?.unzip();
+        if stop == Stop::Converged && timed_out == Some(true) {
+            outcome.stop = Stop::MaxTime;
+        }
         Ok(Pair { support: self.shares(classes, &points, &machine), intercept, sigmoid, outcome })
     }
 
@@ -394,7 +411,8 @@ if stop == Stop::Converged && timed_out == Some(true) {
         (points, full): (&Points, &Machine),
         seed: u64,
         limits: Limits,
-        workspace: &mut Workspace) -> Result<(Sigmoid, bool)> {
+        workspace: &mut Workspace,
+    ) -> Result<(Sigmoid, bool)> {
         if full.state.is_none() {
             return Ok((Sigmoid::CERTAIN, false));
         }
@@ -408,8 +426,13 @@ if stop == Stop::Converged && timed_out == Some(true) {
         let deadline = if full.stop == Stop::Callback { Some(Instant::now()) } else { limits.deadline };
         let limits = Limits { report_rounds: false, deadline, ..limits };
         let folds = (0..FOLDS).map(|fold| {
-            let kept = members.iter().enumerate().filter(|(position, _)| position % FOLDS != fold).map(|(_, &member)| member);
-            let points = Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
+            let kept = members
+                .iter()
+                .enumerate()
+                .filter(|(position, _)| position % FOLDS != fold)
+                .map(|(_, &member)| member);
+            let points =
+                Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
             self.settings.formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
         });
         let folds = folds.collect::<Result<Vec<_>>>()?;

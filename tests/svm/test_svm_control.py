@@ -43,7 +43,9 @@ class Recorder:
 
 
 @pytest.mark.parametrize("n_classes", [2, 6])
-@pytest.mark.parametrize(("limit", "message"), [({"max_time": 1e-9}, "max_time"), ({"max_iter": 60}, "max_iter=60")])
+@pytest.mark.parametrize(
+    ("limit", "message"), [({"max_time": 1e-9}, "max_time"), ({"max_iter": 60}, "max_iter=60")]
+)
 def test_a_limit_leaves_a_usable_model_and_the_true_gap(limit, message, n_classes):
     X, y = blobs(1800, 8, n_classes, spread=0.5)
     with pytest.warns(ConvergenceWarning, match=message):
@@ -60,7 +62,11 @@ def test_a_generous_time_limit_changes_nothing():
 @pytest.mark.parametrize("n", [60, 900])
 @pytest.mark.parametrize(
     ("model", "cause"),
-    [(SVC(tol=1e-300), "tiny tol"), (SVC(C=1e18, kernel="linear"), "large C"), (NuSVC(nu=0.01, kernel="linear"), "small nu")],
+    [
+        (SVC(tol=1e-300), "tiny tol"),
+        (SVC(C=1e18, kernel="linear"), "large C"),
+        (NuSVC(nu=0.01, kernel="linear"), "small nu"),
+    ],
 )
 def test_a_stall_ends_with_a_warning(model, cause, n):
     X, y = blobs(n, 3)

@@ -35,7 +35,9 @@ def values(model, X):
 def test_parameters_and_defaults_are_scikit_learns(kind):
     theirs = getattr(sklearn.svm, kind.__name__)().get_params()
     ours = kind().get_params()
-    assert {name: ours[name] for name in theirs} == theirs | ({"probability": False} if "probability" in theirs else {})
+    assert {name: ours[name] for name in theirs} == theirs | (
+        {"probability": False} if "probability" in theirs else {}
+    )
     assert not hasattr(kind(**theirs).fit(X, y), "predict_proba")
     assert all(name in inspect.getdoc(kind) for name in ours)
 
@@ -45,12 +47,17 @@ def test_parameters_and_defaults_are_scikit_learns(kind):
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_matrix])
 def test_fitted_attributes_have_scikit_learns_layout(kind, n_classes, form):
     X, y = blobs(48, 30, n_classes)
-    ours, theirs = (make(kernel="linear", tol=1e-9).fit(form(X), y) for make in (kind, getattr(sklearn.svm, kind.__name__)))
+    ours, theirs = (
+        make(kernel="linear", tol=1e-9).fit(form(X), y)
+        for make in (kind, getattr(sklearn.svm, kind.__name__))
+    )
     names = [name for name in vars(theirs) if name[0] != "_" and name[-1] == "_"]
     for name in [*names, "coef_", "n_support_"]:
         found, expected = getattr(ours, name), getattr(theirs, name)
         assert type(found) is type(expected), name
-        found, expected = (value.toarray() if sp.issparse(value) else np.asarray(value) for value in (found, expected))
+        found, expected = (
+            value.toarray() if sp.issparse(value) else np.asarray(value) for value in (found, expected)
+        )
         assert (found.shape, found.dtype) == (expected.shape, expected.dtype), name
         if name != "n_iter_":
             assert_allclose(found, expected, atol=1e-4, err_msg=name)
@@ -60,7 +67,8 @@ def test_fitted_attributes_have_scikit_learns_layout(kind, n_classes, form):
 def test_other_names_are_scikit_learns_own_and_load_late():
     assert all(getattr(kernelrs.svm, name) for name in sklearn.svm.__all__)
     assert kernelrs.svm.LinearSVC is sklearn.svm.LinearSVC
-    check = "import sys, kernelrs; assert 'numpy' not in sys.modules; import kernelrs.svm; assert 'sklearn.svm' not in sys.modules"
+    check = "import sys, kernelrs; assert 'numpy' not in sys.modules; "
+    check += "import kernelrs.svm; assert 'sklearn.svm' not in sys.modules"
     subprocess.run([sys.executable, "-c", check], check=True)
 
 
@@ -68,13 +76,24 @@ def test_every_form_of_input_gives_the_same_model():
     whole = (X * 9).round().clip(-100, 100)
     expected = SVC().fit(whole, y).decision_function(whole)
     wide_indices = sp.csr_matrix(whole)
-    wide_indices.indices, wide_indices.indptr = wide_indices.indices.astype("i8"), wide_indices.indptr.astype("i8")
+    wide_indices.indices, wide_indices.indptr = (
+        wide_indices.indices.astype("i8"),
+        wide_indices.indptr.astype("i8"),
+    )
     # Each entry twice, at half its value, with the columns in reverse.
-    repeated = sp.csr_matrix((np.repeat(whole[:, ::-1] / 2, 2), np.tile([3, 3, 2, 2, 1, 1, 0, 0], 60), np.arange(61) * 8))
+    repeated = sp.csr_matrix(
+        (np.repeat(whole[:, ::-1] / 2, 2), np.tile([3, 3, 2, 2, 1, 1, 0, 0], 60), np.arange(61) * 8)
+    )
     repeated.data.flags.writeable = repeated.indices.flags.writeable = False
     unaligned = np.frombuffer(b"." + whole.tobytes(), offset=1).reshape(whole.shape)
     forms = [whole.astype(dtype) for dtype in ("i1", "i8", "f2", "f4", ">f8", "O")]
-    forms += [whole.tolist(), np.asfortranarray(whole), whole.repeat(2, axis=0)[::2], unaligned, pd.DataFrame(whole)]
+    forms += [
+        whole.tolist(),
+        np.asfortranarray(whole),
+        whole.repeat(2, axis=0)[::2],
+        unaligned,
+        pd.DataFrame(whole),
+    ]
     for form in [*forms, sp.coo_array(whole), wide_indices, repeated]:
         assert_array_equal(SVC().fit(form, y).decision_function(form), expected)
     assert_array_equal(repeated.indices[:3], [3, 3, 2])
@@ -101,7 +120,9 @@ def test_names_objects_functions_and_matrices_are_one_kernel(kind, n):
 
     expected = values(kind(kernel="laplacian", gamma=0.3, tol=1e-5).fit(X, y), X[:40])
     assert_array_equal(values(kind(kernel=kernel, tol=1e-5).fit(X, y), X[:40]), expected)
-    assert_allclose(values(kind(kernel=function, tol=1e-5).fit(X.tolist(), y), X[:40].tolist()), expected, atol=1e-3)
+    assert_allclose(
+        values(kind(kernel=function, tol=1e-5).fit(X.tolist(), y), X[:40].tolist()), expected, atol=1e-3
+    )
     assert largest[0] < 2200**2
     given = kind(kernel="precomputed", tol=1e-5).fit(kernel(X), y)
     assert_allclose(values(given, kernel(X[:40], X)), expected, atol=1e-3)
@@ -137,7 +158,9 @@ def test_no_more_than_nu_of_the_training_rows_are_outside(nu, n):
 def test_probabilities_are_as_good_as_libsvms(kind, n_classes):
     X, y = blobs(2400, 8, n_classes)
     options = {"probability": True, "random_state": 0} | ({"nu": 0.7} if kind is NuSVC else {})
-    ours, theirs = (make(**options).fit(X[:900], y[:900]) for make in (kind, getattr(sklearn.svm, kind.__name__)))
+    ours, theirs = (
+        make(**options).fit(X[:900], y[:900]) for make in (kind, getattr(sklearn.svm, kind.__name__))
+    )
     found, expected = ours.predict_proba(X[900:]), theirs.predict_proba(X[900:])
     assert abs(found - expected).mean() < 0.02
     assert log_loss(y[900:], found) < log_loss(y[900:], expected) + 0.01
@@ -223,7 +246,12 @@ def test_a_failed_fit_names_the_cause_and_keeps_the_earlier_model(parameters, da
 @pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
 def test_bad_queries_are_named(kernel):
     model = SVC(kernel=kernel).fit(X, y)
-    for queries, message in [(X * np.nan, "NaN"), (X[:, :3], "3 features"), (X[0], "2D"), (X[:0], "0 sample")]:
+    for queries, message in [
+        (X * np.nan, "NaN"),
+        (X[:, :3], "3 features"),
+        (X[0], "2D"),
+        (X[:0], "0 sample"),
+    ]:
         with pytest.raises(ValueError, match=message):
             model.predict(queries)
 

@@ -34,7 +34,11 @@ def test_objectives_agree_with_libsvm(model, kernel, n):
     theirs.set_params(**{name: getattr(ours, name) for name in theirs.get_params() if name != "probability"})
     theirs.set_params(tol=1e-5).fit(X, y)
     assert_certified(ours, X, y)
-    assert_allclose(ours.objective_, gaps_and_objectives(theirs, ours.kernel_, X, y)[1], rtol=2e-3 if "nu" in ours._rules else 1e-5)
+    assert_allclose(
+        ours.objective_,
+        gaps_and_objectives(theirs, ours.kernel_, X, y)[1],
+        rtol=2e-3 if "nu" in ours._rules else 1e-5,
+    )
     method = "decision_function" if hasattr(ours, "decision_function") else "predict"
     assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=2e-2, rtol=1e-3)
 
@@ -77,7 +81,9 @@ def hard_problems():
 
 
 @pytest.mark.simd
-@pytest.mark.parametrize(("model", "X", "y"), [pytest.param(*rest, id=name) for name, *rest in hard_problems()])
+@pytest.mark.parametrize(
+    ("model", "X", "y"), [pytest.param(*rest, id=name) for name, *rest in hard_problems()]
+)
 def test_a_fit_without_a_warning_meets_tol_in_float64(model, X, y):
     assert_certified(clone(model).fit(X, y), X, y)
 
@@ -107,7 +113,11 @@ def assert_same_bits(first, second):
 )
 def test_threads_cache_and_storage_change_no_bit(model, X, y):
     reference = clone(model).set_params(n_jobs=1).fit(X, y)
-    for parameters, data in [({"n_jobs": 3}, X), ({"cache_size": 0.4}, X), ({"cache_size": 1e-3}, sp.csr_array(X))]:
+    for parameters, data in [
+        ({"n_jobs": 3}, X),
+        ({"cache_size": 0.4}, X),
+        ({"cache_size": 1e-3}, sp.csr_array(X)),
+    ]:
         other = clone(model).set_params(**parameters).fit(data, y)
         assert_same_bits(reference, other)
         for method in ("predict", "decision_function", "predict_proba"):

@@ -7,7 +7,15 @@ from svm_reference import blobs, problem_for
 
 from kernelrs.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
-MODELS = [SVC(), SVC(class_weight="balanced"), SVC(loss="squared_hinge"), NuSVC(nu=0.6), SVR(), NuSVR(), OneClassSVM()]
+MODELS = [
+    SVC(),
+    SVC(class_weight="balanced"),
+    SVC(loss="squared_hinge"),
+    NuSVC(nu=0.6),
+    SVR(),
+    NuSVR(),
+    OneClassSVM(),
+]
 
 
 def values(model, X):
@@ -39,7 +47,9 @@ def test_class_weights_are_sample_weights(model):
 
 def test_class_weights_never_make_nu_infeasible_and_may_make_it_feasible():
     X, y = blobs(100)
-    shares = [NuSVC(nu=0.7, class_weight={1: weight}).fit(X, y).predict(X).mean() for weight in (1e-3, 1, 1e3)]
+    shares = [
+        NuSVC(nu=0.7, class_weight={1: weight}).fit(X, y).predict(X).mean() for weight in (1e-3, 1, 1e3)
+    ]
     assert shares == sorted(set(shares))
     rare = np.arange(100) < 5
     with pytest.raises(ValueError, match=r"infeasible.*at most 0\.1$"):

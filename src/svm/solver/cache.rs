@@ -30,7 +30,14 @@ impl<'a, T: Real> Cache<'a, T> {
     pub fn new(size: usize, values: &'a mut [T], least: usize) -> Option<Self> {
         let stride = size.next_multiple_of(PANEL);
         let capacity = values.len() / 3 * 2 / stride.max(1);
-        (capacity >= least).then(|| Self { values, stride, capacity, slot_of: vec![ABSENT; size], slots: Vec::new(), requests: 0 })
+        (capacity >= least).then(|| Self {
+            values,
+            stride,
+            capacity,
+            slot_of: vec![ABSENT; size],
+            slots: Vec::new(),
+            requests: 0,
+        })
     }
 
     pub fn capacity(&self) -> usize {
@@ -75,6 +82,7 @@ impl<'a, T: Real> Cache<'a, T> {
 
     /// One row per slot, padded to whole panels.
     pub fn table(&mut self) -> ArrayViewMut2<'_, T> {
-        ArrayViewMut2::from_shape((self.capacity, self.stride), self.values).expect("the capacity follows from the memory")
+        ArrayViewMut2::from_shape((self.capacity, self.stride), self.values)
+            .expect("the capacity follows from the memory")
     }
 }

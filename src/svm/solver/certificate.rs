@@ -14,7 +14,6 @@ use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 
-
 /// Up to this many support vectors are all recomputed, which makes the objective exact too.
 const FEW_SUPPORT_VECTORS: usize = 256;
 /// Roundings in the sum of a group of rows, and in its weights.
@@ -59,7 +58,7 @@ pub fn solve(
     (start, known): (Vec<f64>, Option<&State>),
     tolerance: Tolerance,
     limits: Limits,
-workspace: &mut Workspace,
+    workspace: &mut Workspace,
 ) -> Result<Solution> {
     let mut variables = problem.variables.clone();
     if let Some(known) = known {
@@ -113,19 +112,25 @@ impl Descent<'_> {
     fn alternate<T: Real>(
         &mut self,
         gram: &dyn Gram<T>,
-workspace: &mut Workspace,
-mut descend: impl FnMut(&mut Self, &mut Level<T>) -> Result<bool>,
+        workspace: &mut Workspace,
+        mut descend: impl FnMut(&mut Self, &mut Level<T>) -> Result<bool>,
         check: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let samples = self.problem.samples.clone();
-let memory = workspace.cache.at_least(cache_size(gram, samples.len(), self.run.limits.cache_bytes) * size_of::<T>())?;
-let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(memory) });
+        let memory = workspace
+            .cache
+            .at_least(cache_size(gram, samples.len(), self.run.limits.cache_bytes) * size_of::<T>())?;
+        let rows = KernelRows::new(
+            gram,
+            samples,
+            if memory.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(memory) },
+        );
         let mut level = Level::new(std::mem::take(&mut self.variables), rows, &mut workspace.square);
         let (mut best, mut failures) = (f64::INFINITY, 0);
         loop {
             let met_goal = descend(self, &mut level)?;
             self.variables = std::mem::take(&mut level.variables);
-            
+
             check(self)?;
             let gap = self.gap();
             failures += u32::from(!(met_goal && gap < best / 2.0));
@@ -154,8 +159,7 @@ let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else 
                 }
                 variance.sqrt()
             };
-            let met_goal =
-                level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut observe))?;
+            let met_goal = level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut observe))?;
             for (error, &column) in descent.errors.iter_mut().zip(&level.variables.column) {
                 let precision = precisions[column as usize];
                 *error += precision.magnitude * (precision.roughness * reach + rough_reach);
@@ -182,10 +186,7 @@ let rows = KernelRows::new(gram, samples, if memory.is_empty() { &mut [] } else 
         self.alternate(self.exact, workspace, descend, |descent| {
             descent.recompute(&all(descent.variables.len())).map(drop)
         })?;
-        if self.variables.g.iter().all(|g| g.is_finite()) { Ok(())
-        } else {
-            Err(overflow())
-        }
+        if self.variables.g.iter().all(|g| g.is_finite()) { Ok(()) } else { Err(overflow()) }
     }
 
     /// Recomputes every g that could be an extreme. If the bound fails on any of them, recomputes all.

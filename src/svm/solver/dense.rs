@@ -77,7 +77,11 @@ pub fn solve<T: Real>(
         let (mut smo, mut taken) = (Smo::new(square, variables, extremes), 0);
         let budget = loop {
             // A gap that one variable dominates falls at once, long before the set has repaid its cost.
-            let (aim, allowed) = if turn == 0 && taken == 0 { (final_target, 1 + len / 2) } else { (target, (2 * len).clamp(64, STRETCH)) };
+            let (aim, allowed) = if turn == 0 && taken == 0 {
+                (final_target, 1 + len / 2)
+            } else {
+                (target, (2 * len).clamp(64, STRETCH))
+            };
             let allowed = allowed.min(run.steps_left());
             let steps = smo.descend(square, variables, aim, allowed);
             (run.work.steps, taken) = (run.work.steps + steps, taken + steps);
@@ -92,7 +96,7 @@ pub fn solve<T: Real>(
         square.catch_up(variables, &mut before);
         run.work.steps += newton::descend(run, square, variables, target, 4.0 * budget, run.steps_left())?;
         before.copy_from_slice(&variables.b);
-extremes = variables.extremes();
+        extremes = variables.extremes();
         check_growth(run, square, variables);
         if run.must_stop()? {
             break;

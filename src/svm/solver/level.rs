@@ -63,7 +63,7 @@ struct Sizes {
     set: usize,
     whole: usize,
     /// Whether rows are of the kind that is cached, so that moving a variable again is cheap. The route must not
-/// depend on what the cache really holds, since threads divide it.
+    /// depend on what the cache really holds, since threads divide it.
     cached: bool,
 }
 
@@ -135,8 +135,13 @@ impl<'a, T: Real> Level<'a, T> {
             // Variables move back and forth before they settle, which costs less among fewer columns.
             let newcomers = sizes.free.max(len / 8);
             if !sizes.cached && (2 * sizes.set + 1..=len / 2).contains(&(sizes.free + newcomers)) {
-                let worst = self.freedom.scan(run.job, &self.variables.g, newcomers)?.worst(newcomers, target);
-                return self.solve_smaller_level(run, union(self.freedom.free(), worst), target.max(WORST_SHARE * gap));
+                let worst =
+                    self.freedom.scan(run.job, &self.variables.g, newcomers)?.worst(newcomers, target);
+                return self.solve_smaller_level(
+                    run,
+                    union(self.freedom.free(), worst),
+                    target.max(WORST_SHARE * gap),
+                );
             }
         }
         let mut kept = std::mem::take(&mut self.working);
@@ -189,9 +194,13 @@ impl<'a, T: Real> Level<'a, T> {
                 self.freedom.update(variables, member);
             }
         }
-        let (columns, changes) = merged(moves.iter().map(|&(member, change, _)| (variables.column[member], change)));
-        variables.subtract_by_column(self.rows.samples.len(), |target| self.rows.subtract(run, &columns, &changes, target))?;
-        let gains = moves.iter().map(|&(member, change, before)| change * before.midpoint(variables.g[member]));
+        let (columns, changes) =
+            merged(moves.iter().map(|&(member, change, _)| (variables.column[member], change)));
+        variables.subtract_by_column(self.rows.samples.len(), |target| {
+            self.rows.subtract(run, &columns, &changes, target)
+        })?;
+        let gains =
+            moves.iter().map(|&(member, change, before)| change * before.midpoint(variables.g[member]));
         self.gain += gains.sum::<f64>();
         Ok((columns, changes))
     }

@@ -275,11 +275,7 @@ impl<'a, T: Real> ActiveSet<'a, T> {
             })
             .collect();
         violators.sort_unstable_by(|a, b| b.1.abs().total_cmp(&a.1.abs()));
-        violators
-            .into_iter()
-            .take(DRIVEN)
-            .map(|(variable, excess)| (variable, excess.signum()))
-            .collect()
+        violators.into_iter().take(DRIVEN).map(|(variable, excess)| (variable, excess.signum())).collect()
     }
 
     /// A variable's true g, which `variables.g` lags behind.

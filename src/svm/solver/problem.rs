@@ -172,7 +172,11 @@ impl Variables {
     /// The multiplier of each group's sum: the mean g of its free variables, or else the middle of the
     /// interval in which it may lie.
     pub fn multipliers(&self) -> [f64; 2] {
-        self.summaries(None).map(|Summary { extremes, free, free_sum }| if free > 0.0 { free_sum / free } else { extremes.middle() })
+        self.summaries(None).map(
+            |Summary { extremes, free, free_sum }| {
+                if free > 0.0 { free_sum / free } else { extremes.middle() }
+            },
+        )
     }
 
     pub fn count_free(&self) -> usize {
@@ -186,7 +190,8 @@ impl Variables {
                 let (mut rising, mut falling, mut free, mut free_sum) = (-infinite, infinite, zero, zero);
                 for start in group.clone().step_by(8) {
                     // Past the end, zeros make a variable that can neither rise nor fall.
-                    let (b, g) = (eight(simd, &self.b[start..group.end]), eight(simd, &self.g[start..group.end]));
+                    let (b, g) =
+                        (eight(simd, &self.b[start..group.end]), eight(simd, &self.g[start..group.end]));
                     let rises = b.simd_lt(eight(simd, &self.upper[start..group.end]));
                     let falls = b.simd_gt(eight(simd, &self.lower[start..group.end]));
                     let error = match errors {
@@ -228,12 +233,12 @@ pub fn eight<S: Simd>(simd: S, values: &[f64]) -> f64x8<S> {
 pub fn merged(weights: impl Iterator<Item = (u32, f64)>) -> (Vec<u32>, Vec<f64>) {
     let mut weights: Vec<_> = weights.collect();
     weights.sort_by_key(|weight| weight.0);
-let mut merged = (Vec::with_capacity(weights.len()), Vec::with_capacity(weights.len()));
+    let mut merged = (Vec::with_capacity(weights.len()), Vec::with_capacity(weights.len()));
     let sums = weights
         .chunk_by(|a, b| a.0 == b.0)
         .map(|run| (run[0].0, run.iter().map(|weight| weight.1).sum::<f64>()));
     merged.extend(sums.filter(|sum| sum.1 != 0.0));
-merged
+    merged
 }
 
 impl Problem {

@@ -165,7 +165,7 @@ pub struct KernelRows<'a, T> {
 }
 
 fn is_costly(shape: Shape) -> bool {
- shape.cost >= CACHED_COST && !shape.is_linear
+    shape.cost >= CACHED_COST && !shape.is_linear
 }
 
 /// The values that the cache of a problem may take, within a budget in bytes.
@@ -280,7 +280,7 @@ impl<'a, T: Real> KernelRows<'a, T> {
     pub fn write_block(&mut self, run: &mut Run, rows: &[u32], out: &mut [T], stride: usize) -> Result<()> {
         let samples = gather(&self.samples, rows);
         let held = self.cache.as_mut().map(|cache| cache.lend().0);
-let cached = |position: usize| held.as_ref()?(rows[position]);
+        let cached = |position: usize| held.as_ref()?(rows[position]);
         let (known, new): (Vec<u32>, Vec<u32>) =
             (0..rows.len() as u32).partition(|&row| cached(row as usize).is_some());
         if known.is_empty() {

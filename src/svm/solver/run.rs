@@ -32,8 +32,8 @@ pub enum Tolerance {
 
 #[derive(Clone, Copy)]
 pub struct Limits {
-/// In the units of the decision function.
-pub tol: f64,
+    /// In the units of the decision function.
+    pub tol: f64,
     pub max_steps: u64,
     pub deadline: Option<Instant>,
     pub cache_bytes: usize,
@@ -67,18 +67,28 @@ pub struct Run<'a> {
     pub stop: Option<Stop>,
     /// The largest diagonal entry met so far.
     pub kernel_scale: f64,
-/// The error in g at which nothing can be trusted.
-pub drowning_noise: f64,
+    /// The error in g at which nothing can be trusted.
+    pub drowning_noise: f64,
     /// The whole problem's first gap, its latest gap and the one aimed at.
     gaps: Option<[f64; 3]>,
 }
 
 impl<'a> Run<'a> {
     pub fn new(job: Job<'a>, limits: Limits, tolerance: Tolerance, p: &[f64]) -> Self {
-let (low, high) = p.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &p| (low.min(p), high.max(p)));
-// Where p is constant, the sums bound the variables.
-let drowning_noise = if high > low { 1e-3 * (high - low).max(limits.tol) } else { f64::INFINITY };
-Self { drowning_noise, job, limits, tolerance, work: Work::default(), stop: None, kernel_scale: 0.0, gaps: None }
+        let (low, high) =
+            p.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &p| (low.min(p), high.max(p)));
+        // Where p is constant, the sums bound the variables.
+        let drowning_noise = if high > low { 1e-3 * (high - low).max(limits.tol) } else { f64::INFINITY };
+        Self {
+            drowning_noise,
+            job,
+            limits,
+            tolerance,
+            work: Work::default(),
+            stop: None,
+            kernel_scale: 0.0,
+            gaps: None,
+        }
     }
 
     /// The gap that counts as converged, given each group's multiplier.

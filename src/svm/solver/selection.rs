@@ -37,14 +37,17 @@ impl Freedom {
         let n_groups = 1 + usize::from(variables.split < variables.len());
         let mut freedom = Self { groups: vec![vec![[0; 2]; variables.len().div_ceil(BYTE)]; n_groups] };
         vectorized!(|simd| for (flags, group) in freedom.groups.iter_mut().zip(variables.groups()) {
-    for byte in group.start / BYTE..group.end.div_ceil(BYTE) {
-        let (start, end) = (byte * BYTE, group.end);
-        let (b, in_group) = (eight(simd, &variables.b[start..end]), u8::MAX << group.start.saturating_sub(start));
-        let rises = b.simd_lt(eight(simd, &variables.upper[start..end]));
-        let falls = b.simd_gt(eight(simd, &variables.lower[start..end]));
-        flags[byte] = [rises.to_bitmask() as u8 & in_group, falls.to_bitmask() as u8 & in_group];
-    }
-});
+            for (byte, flags) in
+                flags[..group.end.div_ceil(BYTE)].iter_mut().enumerate().skip(group.start / BYTE)
+            {
+                let (start, end) = (byte * BYTE, group.end);
+                let (b, in_group) =
+                    (eight(simd, &variables.b[start..end]), u8::MAX << group.start.saturating_sub(start));
+                let rises = b.simd_lt(eight(simd, &variables.upper[start..end]));
+                let falls = b.simd_gt(eight(simd, &variables.lower[start..end]));
+                *flags = [rises.to_bitmask() as u8 & in_group, falls.to_bitmask() as u8 & in_group];
+            }
+        });
         freedom
     }
 
@@ -87,7 +90,11 @@ impl Freedom {
             )?;
             let sides = [0, 2].map(|side| Side {
                 values: winners.iter().map(|winners| winners[side]).collect::<Vec<_>>().into_flattened(),
-variables: winners.iter().map(|winners| winners[side + 1]).collect::<Vec<_>>().into_flattened(),
+                variables: winners
+                    .iter()
+                    .map(|winners| winners[side + 1])
+                    .collect::<Vec<_>>()
+                    .into_flattened(),
             });
             let [rising, falling] = sides.each_ref().map(|side| {
                 vectorized!(|simd| {
@@ -118,8 +125,7 @@ variables: winners.iter().map(|winners| winners[side + 1]).collect::<Vec<_>>().i
                         (first..).zip(active.iter_mut()).zip(&flags[first..])
                     {
                         let g = eight(simd, &g[byte * BYTE..]);
-                        let (high, low) =
-                            (g.simd_ge(falling).to_bitmask(), g.simd_le(rising).to_bitmask());
+                        let (high, low) = (g.simd_ge(falling).to_bitmask(), g.simd_le(rising).to_bitmask());
                         *active |= rises & high as u8 | falls & low as u8;
                     }
                 });
@@ -170,7 +176,8 @@ impl Scan {
         let violating =
             || self.sides.iter().zip(self.extremes).filter(|(_, ends)| ends.rising - ends.falling > target);
         let per_side = (count / (2 * violating().count().max(1))).max(1);
-        let (mut worst, mut keys) = (Vec::with_capacity(count), Vec::<u64>::with_capacity(self.sides[0][0].values.len()));
+        let (mut worst, mut keys) =
+            (Vec::with_capacity(count), Vec::<u64>::with_capacity(self.sides[0][0].values.len()));
         for (sides, ends) in violating() {
             let scale = (ends.rising - ends.falling).recip();
             for (side, best) in sides.iter().zip([ends.rising, -ends.falling]) {
@@ -181,7 +188,7 @@ impl Scan {
                 let candidates =
                     side.values.iter().zip(&side.variables).filter(|(value, _)| value.is_finite());
                 keys.clear();
-keys.extend(candidates.map(key));
+                keys.extend(candidates.map(key));
                 if keys.len() > per_side {
                     keys.select_nth_unstable(per_side);
                 }
