@@ -48,7 +48,8 @@ def leading_eigenpairs(
     `multiply` maps `width` vectors V to VK. `suits(size, count)` must hold, and `width` be under size / 8.
     """
     kept = count + max(count // 2, width)
-    capacity = min(1 + kept + max(count, 6 * min(width, GROUP), 3 * width), size - 2 * width)
+    # Restarts slow convergence, so a large matrix, whose products are dear, gets a longer basis.
+    capacity = min(1 + kept + max(count, 5 * width, min(size // 24, 256)), size - 2 * width)
     basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
     block = rng.uniform(-1, 1, (width, size))
     block[0] = 1
