@@ -69,6 +69,8 @@ class Formulation:
     def nu_svr(c: float, nu: float) -> Formulation: ...
     @staticmethod
     def one_class(nu: float) -> Formulation: ...
+    @staticmethod
+    def ball(nu: float) -> Formulation: ...
     @property
     def bound(self) -> float: ...
 
@@ -84,6 +86,7 @@ class SvmTrainer:
         max_iter: int | None,
         max_time: float | None,
         probability_seed: int | None,
+        solver: str = "auto",
     ) -> SvmTrainer: ...
     def train(
         self,

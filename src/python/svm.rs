@@ -10,12 +10,12 @@ use super::arrays::{SamplesArgument, empty_matrix};
 use super::jobs;
 use super::kernel::Kernel;
 use crate::runtime::Result;
-use crate::svm::solver::Stop;
+use crate::svm::solver::{Policy, Stop};
 use crate::svm::{
     self, Basis, Coefficients, Outcome, Output, Settings, Sigmoid, Source, TrainingSet, WarmStart,
 };
 
-/// One of the five kinds of SVM, with its own parameters. They are checked in Python.
+/// One of the kinds of SVM, with its own parameters. They are checked in Python.
 #[pyclass(frozen, module = "kernelrs._core")]
 pub struct Formulation(pub svm::Formulation);
 
@@ -46,6 +46,11 @@ impl Formulation {
         Self(svm::Formulation::OneClass { nu })
     }
 
+    #[staticmethod]
+    fn ball(nu: f64) -> Self {
+        Self(svm::Formulation::Ball { nu })
+    }
+
     /// The bound on a coefficient, per unit of weight. A warm start names that of the earlier fit.
     #[getter]
     fn bound(&self) -> f64 {
@@ -60,7 +65,8 @@ pub struct SvmTrainer(pub Settings);
 #[pymethods]
 impl SvmTrainer {
     #[new]
-    #[pyo3(signature = (formulation, *, tol, shrinking, cache_megabytes, max_iter, max_time, probability_seed))]
+    #[pyo3(signature = (formulation, *, tol, shrinking, cache_megabytes, max_iter, max_time, probability_seed, solver="auto"))]
+    #[allow(clippy::too_many_arguments, reason = "they are keywords in Python")]
     fn new(
         formulation: &Formulation,
         tol: f64,
@@ -69,8 +75,18 @@ impl SvmTrainer {
         max_iter: Option<u64>,
         max_time: Option<f64>,
         probability_seed: Option<u64>,
-    ) -> Self {
-        Self(Settings {
+        solver: &str,
+    ) -> PyResult<Self> {
+        let policy = match solver {
+            "auto" => Policy::Auto,
+            "smo" => Policy::Smo,
+            "chunking" => Policy::Chunking,
+            "osuna" => Policy::Osuna,
+            "svmlight" => Policy::SvmLight,
+            _ => return Err(PyValueError::new_err(format!("unknown solver {solver:?}"))),
+        };
+        Ok(Self(Settings {
+            policy,
             formulation: formulation.0,
             tol,
             shrinking,
@@ -78,7 +94,7 @@ impl SvmTrainer {
             max_steps: max_iter.unwrap_or(u64::MAX),
             max_time: max_time.and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()),
             probability_seed,
-        })
+        }))
     }
 
     /// `kernel` is a `Kernel` on the samples `x`, None if `x` is their kernel matrix, or a function that

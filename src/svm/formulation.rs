@@ -1,4 +1,4 @@
-//! The five kinds of SVM as instances of the one dual problem, scaled as LIBSVM scales them.
+//! The kinds of SVM as instances of the one dual problem, scaled as LIBSVM scales them.
 
 use super::solver::{
     Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, Workspace, solve,
@@ -25,6 +25,11 @@ pub enum Formulation {
         nu: f64,
     },
     OneClass {
+        nu: f64,
+    },
+    /// The smallest ball that leaves a share nu outside (Tax and Duin 2004), scaled as `OneClass` is.
+    /// Each target is its sample's k(x, x).
+    Ball {
         nu: f64,
     },
 }
@@ -73,7 +78,7 @@ impl Formulation {
     }
 
     pub fn sums_to_zero(self) -> bool {
-        !matches!(self, Self::OneClass { .. })
+        !matches!(self, Self::OneClass { .. } | Self::Ball { .. })
     }
 
     /// The bound on a coefficient, per unit of weight.
@@ -81,7 +86,7 @@ impl Formulation {
         match self {
             Self::CSvc { squared: true, .. } => f64::INFINITY,
             Self::CSvc { c, .. } | Self::EpsilonSvr { c, .. } | Self::NuSvr { c, .. } => c,
-            Self::NuSvc { .. } | Self::OneClass { .. } => 1.0,
+            Self::NuSvc { .. } | Self::OneClass { .. } | Self::Ball { .. } => 1.0,
         }
     }
 
@@ -92,7 +97,7 @@ impl Formulation {
         let (copies, negatives) = match self {
             Self::CSvc { .. } | Self::NuSvc { .. } => (1, positives),
             Self::EpsilonSvr { .. } | Self::NuSvr { .. } => (2, len),
-            Self::OneClass { .. } => (1, len),
+            Self::OneClass { .. } | Self::Ball { .. } => (1, len),
         };
         let column: Vec<u32> = (0..copies).flat_map(|_| 0..len as u32).collect();
         let for_each = |value: &dyn Fn(f64, usize) -> f64| -> Vec<f64> {
@@ -108,6 +113,7 @@ impl Formulation {
             Self::CSvc { .. } | Self::NuSvr { .. } => for_each(&|_, point| targets[point]),
             Self::EpsilonSvr { epsilon, .. } => for_each(&|sign, point| targets[point] - sign * epsilon),
             Self::NuSvc { .. } | Self::OneClass { .. } => vec![0.0; len],
+            Self::Ball { nu } => for_each(&|_, point| nu * total * targets[point] / 2.0),
         };
         let shift = match self {
             Self::CSvc { c, squared: true } if c.is_finite() => {
@@ -123,7 +129,7 @@ impl Formulation {
                 (negatives, [sum, -sum])
             }
             Self::NuSvr { c, nu } => (negatives, [c * nu * total / 2.0, -c * nu * total / 2.0]),
-            Self::OneClass { nu } => (len, [nu * total, 0.0]),
+            Self::OneClass { nu } | Self::Ball { nu } => (len, [nu * total, 0.0]),
             _ => (column.len(), [0.0; 2]),
         };
         let lower = for_each(&|sign, point| if sign > 0.0 { 0.0 } else { -bound(point) });
@@ -135,7 +141,7 @@ impl Formulation {
     /// The variables that come nearest to giving some coefficients.
     fn variables_for(self, problem: &Problem, points: &Points, coefficients: &[f64], bound: f64) -> Vec<f64> {
         let mut scale = 1.0;
-        if matches!(self, Self::NuSvc { .. } | Self::OneClass { .. }) {
+        if matches!(self, Self::NuSvc { .. } | Self::OneClass { .. } | Self::Ball { .. }) {
             let size: f64 = coefficients.iter().map(|coefficient| coefficient.abs()).sum();
             scale = if size > 0.0 { (problem.sums[0] - problem.sums[1]) / size } else { 0.0 };
         } else if bound.is_finite() && self.bound().is_finite() {
@@ -178,6 +184,8 @@ impl Formulation {
                 mean_weight: points.weights.iter().sum::<f64>() / points.weights.len() as f64,
             },
             Self::OneClass { .. } => Tolerance::Absolute(tol * problem.sums[0].min(1.0)),
+            // g is minus the squared distance from the centre, times half the sum.
+            Self::Ball { .. } => Tolerance::Absolute(tol * problem.sums[0].min(1.0) / 2.0),
             _ => Tolerance::Absolute(tol),
         };
         let solution = solve(job, grams, &problem, start, tolerance, limits, workspace)?;
@@ -210,7 +218,7 @@ impl Formulation {
             }
             Self::NuSvr { .. } => (1.0, first.midpoint(second)),
             // Rows on the boundary count as inside, so that no more than nu are outside.
-            Self::OneClass { .. } => (1.0, first.max(extremes[0].rising + noise)),
+            Self::OneClass { .. } | Self::Ball { .. } => (1.0, first.max(extremes[0].rising + noise)),
             _ => (1.0, first),
         };
         Machine {

@@ -9,7 +9,7 @@ use super::duplicates::representatives;
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::model::{Coefficients, linear_weights};
 use super::probability::Sigmoid;
-use super::solver::{Limits, Stop, Work, Workspace};
+use super::solver::{Limits, Policy, Stop, Work, Workspace};
 use super::{coefficient_row, pairs};
 use crate::ensure;
 use crate::kernel::{Callback, Grams, Kernel, all, check_gram_matrix, gather};
@@ -56,6 +56,7 @@ pub struct Settings {
     pub formulation: Formulation,
     pub tol: f64,
     pub shrinking: bool,
+    pub policy: Policy,
     pub cache_bytes: usize,
     /// For each pair of classes.
     pub max_steps: u64,
@@ -71,6 +72,7 @@ impl Settings {
             formulation,
             tol: 1e-3,
             shrinking: true,
+            policy: Policy::Auto,
             cache_bytes: 200 << 20,
             max_steps: u64::MAX,
             max_time: None,
@@ -154,6 +156,7 @@ pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmS
         deadline,
         cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
         shrinking: settings.shrinking,
+        policy: settings.policy,
         polish,
         report_rounds: problems.len() == 1,
     };

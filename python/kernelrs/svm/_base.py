@@ -165,6 +165,7 @@ class BaseSVM(ProgressMixin, Estimator):
             max_iter=None if self.max_iter == -1 else min(self.max_iter, 2**63),
             max_time=self.max_time,
             probability_seed=self._probability_seed(),
+            solver=getattr(self, "solver", "auto"),
         )
 
     def _earlier_solution(self) -> tuple[NDArray[np.uint32], Doubles, float] | None:

@@ -95,6 +95,8 @@ class SVC(BaseSVC):
         The cost of violating the margin. Infinity is the hard margin.
     loss : "hinge" or "squared_hinge", default="hinge"
         A violation v costs C v, or (C / 2) v^2.
+    solver : "auto", "smo", "chunking", "osuna" or "svmlight", default="auto"
+        The rule for working sets. All reach the same objective, and "auto" does so soonest.
     probability : bool, default=False
         Whether to calibrate `predict_proba` by five-fold cross-validation.
     class_weight : dict or "balanced", default=None
@@ -108,7 +110,12 @@ class SVC(BaseSVC):
         As in scikit-learn.
     """
 
-    _rules: ClassVar = {**BaseSVC._rules, "C": C_RULE, "loss": rules.one_of("hinge", "squared_hinge")}
+    _rules: ClassVar = {
+        **BaseSVC._rules,
+        "C": C_RULE,
+        "loss": rules.one_of("hinge", "squared_hinge"),
+        "solver": rules.one_of("auto", "smo", "chunking", "osuna", "svmlight"),
+    }
 
     def __init__(
         self,
@@ -129,6 +136,7 @@ class SVC(BaseSVC):
         break_ties: bool = False,
         random_state: int | np.random.RandomState | None = None,
         loss: str = "hinge",
+        solver: str = "auto",
         max_time: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,

@@ -6,7 +6,7 @@ use super::problem::merged;
 use super::rows::KernelRows;
 use super::run::Run;
 use super::selection::{self, Freedom, Scan};
-use super::{Extremes, Variables, newton};
+use super::{Extremes, Policy, Variables, newton};
 use crate::kernel::{all, gather};
 use crate::matrix::Buffer;
 use crate::runtime::Result;
@@ -95,7 +95,7 @@ impl<'a, T: Real> Level<'a, T> {
                     allowed.max(if patience.gap.is_finite() { floor } else { 0.0 })
                 }
             };
-            if gap <= target || run.must_stop()? || self.is_stalled(&mut patience, gap, sizes) {
+            if gap <= target || run.must_stop()? || self.is_stalled(run, &mut patience, gap, sizes) {
                 return Ok(gap <= target);
             }
             next = Some(self.improve(run, &scan, target, sizes)?);
@@ -111,16 +111,20 @@ impl<'a, T: Real> Level<'a, T> {
         Sizes { free, set, whole: (2 * NEWCOMERS + coupled * 3 / 2).min(LARGEST_SET), cached }
     }
 
-    fn is_stalled(&self, patience: &mut Patience, gap: f64, sizes: Sizes) -> bool {
+    fn is_stalled(&self, run: &Run, patience: &mut Patience, gap: f64, sizes: Sizes) -> bool {
         patience.idle_rounds += 1;
         if gap < 0.9 * patience.gap || self.gain - patience.gain > 1e-4 * patience.gain.abs() {
             *patience = Patience { gap: gap.min(patience.gap), gain: self.gain, idle_rounds: 0 };
         }
-        !gap.is_finite() || patience.idle_rounds > 12 + 16 * sizes.free / sizes.set
+        !gap.is_finite()
+            || patience.idle_rounds > run.limits.policy.patience() * (12 + 16 * sizes.free / sizes.set)
     }
 
     fn improve(&mut self, run: &mut Run, scan: &Scan, target: f64, sizes: Sizes) -> Result<Change> {
         let (len, gap) = (self.variables.len(), Extremes::gap(scan.extremes));
+        if run.limits.policy != Policy::Auto && !run.limits.polish {
+            return self.improve_by_policy(run, scan, target);
+        }
         if len <= sizes.whole || run.limits.polish {
             return self.solve_set(run, all(len), target, 0.0);
         }
@@ -153,6 +157,26 @@ impl<'a, T: Real> Level<'a, T> {
         let worst = scan.worst(sizes.set - kept.len(), target);
         self.working = union(kept, worst);
         self.solve_set(run, self.working.clone(), target, SET_SHARE)
+    }
+
+    fn improve_by_policy(&mut self, run: &mut Run, scan: &Scan, target: f64) -> Result<Change> {
+        let (policy, gap) = (run.limits.policy, Extremes::gap(scan.extremes));
+        if run.limits.shrinking && policy != Policy::Chunking {
+            let active = self.freedom.active(run.job, &self.variables.g, scan.extremes)?;
+            if (PANEL..=self.variables.len() / 2).contains(&selection::count(&active)) {
+                let members = selection::members(active.into_iter());
+                return self.solve_smaller_level(run, members, target.max(ACTIVE_SHARE * gap));
+            }
+        }
+        self.working = union(policy.select(&self.variables, std::mem::take(&mut self.working)), Vec::new());
+        if policy != Policy::Chunking {
+            return self.solve_set(run, self.working.clone(), target, 0.0);
+        }
+        // A chunk outgrows any dense matrix, so it is a problem for the usual route.
+        run.limits.policy = Policy::Auto;
+        let change = self.solve_smaller_level(run, self.working.clone(), target);
+        run.limits.policy = policy;
+        change
     }
 
     fn solve_set(&mut self, run: &mut Run, members: Vec<u32>, target: f64, share: f64) -> Result<Change> {

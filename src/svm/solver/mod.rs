@@ -15,6 +15,7 @@ mod dense;
 mod factor;
 mod level;
 mod newton;
+mod policy;
 mod problem;
 mod rows;
 mod run;
@@ -22,5 +23,6 @@ mod selection;
 mod smo;
 
 pub use certificate::{Solution, State, Workspace, solve};
+pub use policy::Policy;
 pub use problem::{Extremes, Problem, Variables};
 pub use run::{Limits, Stop, Tolerance, Work};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use super::Extremes;
+use super::{Extremes, Policy};
 use crate::runtime::{Error, Flow, Job, Progress, Result};
 
 /// A margin this small, relative to the kernel's scale and the weights, is lost in rounding.
@@ -38,6 +38,7 @@ pub struct Limits {
     pub deadline: Option<Instant>,
     pub cache_bytes: usize,
     pub shrinking: bool,
+    pub policy: Policy,
     /// Whether to go on to rounding error once the tolerance is met. For small problems.
     pub polish: bool,
     pub report_rounds: bool,
