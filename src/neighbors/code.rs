@@ -6,6 +6,7 @@
 use super::metric::Metric;
 use super::ruler::{size, unit_factor};
 use crate::matrix::{Row, Samples};
+use crate::simd::tile::PANEL;
 use crate::simd::{Path, largest_byte};
 use crate::vectorized;
 
@@ -18,30 +19,25 @@ const SURVEYED: usize = 512;
 pub enum Kind {
     Bytes,
     Floats,
-    /// Whether each value differs from the origin's.
+    /// Whether each value differs from the origin's, or for a norm, whether it reaches 1.
     Bits,
     Hashes,
 }
 
 impl Kind {
-    /// The code to try first, and the one for the queries that it fails.
-    pub fn ladder(metric: Metric, n_features: usize) -> &'static [Self] {
+    /// The cheapest code that is likely to serve.
+    pub fn first(metric: Metric, samples: Samples) -> Self {
+        let mut is_binary = metric.suits_a_tree() && metric != Metric::Chebyshev;
+        survey(metric, samples, PANEL, |values, _| {
+            is_binary = is_binary && values.iter().all(|&value| (value == 0.0) | (value == 1.0));
+        });
         match metric {
-            Metric::Jaccard => &[Self::Bits],
-            Metric::Hamming => &[Self::Bits, Self::Hashes],
-            Metric::Chebyshev | Metric::Minkowski(_) => &[Self::Floats],
-            _ if n_features > MOST_BYTES => &[Self::Floats],
-            _ => &[Self::Bytes, Self::Floats],
+            Metric::Hamming | Metric::Jaccard => Self::Bits,
+            _ if is_binary => Self::Bits,
+            Metric::Chebyshev | Metric::Minkowski(_) => Self::Floats,
+            _ if samples.n_features() > MOST_BYTES => Self::Floats,
+            _ => Self::Bytes,
         }
-    }
-
-    /// Words per row.
-    pub fn depth(self, n_features: usize) -> usize {
-        n_features.div_ceil(match self {
-            Self::Bytes => 4,
-            Self::Bits => 32,
-            Self::Floats | Self::Hashes => 1,
-        })
     }
 }
 
@@ -84,8 +80,22 @@ impl Code {
         Self { kind, metric, origin, scale }
     }
 
+    /// The code for the queries that this one fails.
+    pub fn fallback(&self) -> Option<Kind> {
+        match (self.kind, self.metric) {
+            (Kind::Floats | Kind::Hashes, _) | (_, Metric::Jaccard) => None,
+            (_, Metric::Hamming) => Some(Kind::Hashes),
+            _ => Some(Kind::Floats),
+        }
+    }
+
+    /// Words per row.
     pub fn depth(&self) -> usize {
-        self.kind.depth(self.origin.len())
+        self.origin.len().div_ceil(match self.kind {
+            Kind::Bytes => 4,
+            Kind::Bits => 32,
+            Kind::Floats | Kind::Hashes => 1,
+        })
     }
 
     /// Bounds the relative error of a float32 sum over the features, and of the rounding of its inputs.
@@ -107,32 +117,26 @@ impl Code {
                     for (float, value) in floats.iter_mut().zip(scaled) {
                         *float = clip(value, -1e14, 1e14) as f32;
                     }
-                    if has_squares(self.metric) {
-                        let squares = size(simd, Metric::Euclidean, floats, floats.len(), 1.0);
-                        let offset = squares * (1.0 - self.float_error());
-                        return Summary {
-                            term: ((offset / 2.0) as f32).to_bits() as i32,
-                            offset,
-                            error: 0.0,
-                        };
-                    }
                     // A row near the query is about as long, so the query's error stands for both.
-                    let length =
-                        if is_query { size(simd, Metric::Manhattan, floats, floats.len(), 1.0) } else { 0.0 };
-                    Summary { error: 2.0 * f64::from(f32::EPSILON) * length, ..Summary::default() }
+                    let length = match self.metric {
+                        _ if !is_query => 0.0,
+                        Metric::Manhattan | Metric::Minkowski(..2.0) => size(simd, Metric::Manhattan, floats, floats.len(), 1.0),
+                        _ => size(simd, Metric::Euclidean, floats, floats.len(), 1.0).sqrt(),
+                    };
+                    Summary { error: 1.01 * f64::from(f32::EPSILON) * length, ..Summary::default() }
+                }
+                Kind::Bits if self.metric.suits_a_tree() => {
+                    // Where two bits differ, the values are 1 or more apart, unless one lies between 0 and 1.
+                    pack_bits(values, &self.origin, words, |value, _| value >= 1.0);
+                    let between: usize = values.iter().map(|&x| usize::from((x > 0.0) & (x < 1.0))).sum();
+                    Summary { error: between as f64, ..Summary::default() }
                 }
                 Kind::Bits => {
-                    let mut term = 0;
-                    for ((word, values), origin) in
-                        words.iter_mut().zip(values.chunks(32)).zip(self.origin.chunks(32))
-                    {
-                        *word = 0;
-                        for (bit, (value, origin)) in values.iter().zip(origin).enumerate() {
-                            *word |= i32::from(value != origin) << bit;
-                        }
-                        term += word.count_ones() as i32;
+                    pack_bits(values, &self.origin, words, |value, origin| value != origin);
+                    Summary {
+                        term: words.iter().map(|word| word.count_ones() as i32).sum(),
+                        ..Summary::default()
                     }
-                    Summary { term, ..Summary::default() }
                 }
                 Kind::Hashes => {
                     for (word, value) in words.iter_mut().zip(values) {
@@ -175,6 +179,9 @@ impl Code {
 
     /// The highest score of any row within `limit` of the query. No row's error exceeds `row_error`.
     pub fn threshold(&self, query: Summary, row_error: f64, limit: f64) -> f32 {
+        if self.kind == Kind::Bits && self.metric.suits_a_tree() {
+            return (self.metric.total_limit(limit) + query.error + row_error) as f32;
+        }
         let reach = match self.metric {
             Metric::SquaredEuclidean => self.metric.cover(limit).sqrt(),
             Metric::Cosine => (2.0 * self.metric.cover(limit)).sqrt(),
@@ -185,7 +192,8 @@ impl Code {
         let reach = (reach * self.scale + query.error + row_error) * slack;
         let score = match self.metric {
             Metric::Minkowski(power) => reach.powf(power) * slack,
-            metric if has_squares(metric) => (reach * reach - query.offset) / 2.0,
+            metric if has_squares(metric) && self.kind == Kind::Bytes => (reach * reach - query.offset) / 2.0,
+metric if has_squares(metric) => reach * reach * slack,
             _ => reach - query.offset,
         };
         // The constant covers float32's underflow.
@@ -195,6 +203,16 @@ impl Code {
 
 pub fn has_squares(metric: Metric) -> bool {
     matches!(metric, Metric::Euclidean | Metric::SquaredEuclidean | Metric::Cosine)
+}
+
+#[inline(always)]
+fn pack_bits(values: &[f64], origin: &[f64], words: &mut [i32], is_set: impl Fn(f64, f64) -> bool) {
+    for ((word, values), origin) in words.iter_mut().zip(values.chunks(32)).zip(origin.chunks(32)) {
+        *word = 0;
+        for (bit, (&value, &origin)) in values.iter().zip(origin).enumerate() {
+            *word |= i32::from(is_set(value, origin)) << bit;
+        }
+    }
 }
 
 /// As `clamp`, in a form that is vectorised and lets no NaN through.

@@ -1,13 +1,16 @@
 //! The neighbours of one query so far, and the limit that a new one must meet.
 
-use fearless_simd::{f64x8, i64x8, mask64x8};
+use fearless_simd::{f64x8, mask64x8};
 
-use super::metric::{LANES, Metric, eight};
+use super::metric::{LANES, Metric, eight, first_lanes};
 use crate::simd::prelude::*;
+use crate::simd::store;
 use crate::vectorized;
 
 /// Up to this length, counting each entry's rank with vectors beats a sort, since it does not branch.
 const RANKED: usize = 96;
+/// Room past the last entry, for whole vectors.
+const SPARE: usize = 4 * LANES;
 
 /// Entries are appended without a branch, and put in order only now and then.
 #[derive(Default)]
@@ -45,16 +48,21 @@ impl Found {
         self.limit
     }
 
+    /// A later row than this must be nearer than the limit, since it would lose a tie.
+    pub fn last_row(&self) -> i32 {
+        self.kept.checked_sub(1).map_or(i32::MAX, |last| self.columns[1][last] as i32)
+    }
+
     #[inline(always)]
     fn reserve(&mut self) {
-        if self.len + LANES > self.columns[0].len() {
+        if self.len + SPARE > self.columns[0].len() {
             self.grow();
         }
     }
 
     #[cold]
     fn grow(&mut self) {
-        self.columns.iter_mut().for_each(|column| column.resize(2 * self.len + 8 * LANES, 0.0));
+        self.columns.iter_mut().for_each(|column| column.resize(2 * (self.len + SPARE), 0.0));
     }
 
     #[inline(always)]
@@ -64,26 +72,36 @@ impl Found {
         self.len += usize::from(distance <= self.limit);
     }
 
-    /// Appends totals of terms, which [`Self::take_roots`] must then turn into distances.
+    /// Appends the rows whose bits are set in `chosen`, given the totals of their terms.
     #[inline(always)]
-    pub fn append<S: Simd>(&mut self, totals: f64x8<S>, rows: f64x8<S>, chosen: mask64x8<S>) {
+    pub fn append<S: Simd>(
+        &mut self,
+        simd: S,
+        metric: Metric,
+        totals: [f64x8<S>; 4],
+        rows: &[f64],
+        chosen: u64,
+    ) {
         self.reserve();
-        totals.compress(chosen).store_slice(&mut self.columns[0][self.len..][..LANES]);
-        rows.compress(chosen).store_slice(&mut self.columns[1][self.len..][..LANES]);
-        self.len += chosen.to_bitmask().count_ones() as usize;
-    }
-
-    #[inline(always)]
-    pub fn take_roots<S: Simd>(&mut self, simd: S, metric: Metric, start: usize) {
-        self.reserve();
+        let [distances, kept_rows] = &mut self.columns;
+        let (distances, kept_rows) =
+            (&mut distances[self.len..][..SPARE], &mut kept_rows[self.len..][..SPARE]);
+        let mut count = 0;
+        for (v, totals) in totals.into_iter().enumerate() {
+            let (bits, rows) = (chosen >> (v * LANES), eight(simd, &rows[v * LANES..]));
+            let chosen = mask64x8::from_bitmask(simd, bits);
+            store(totals.compress(chosen), &mut distances[count..]);
+            store(rows.compress(chosen), &mut kept_rows[count..]);
+            count += (bits as u8).count_ones() as usize;
+        }
         if metric == Metric::Euclidean {
-            for first in (start..self.len).step_by(LANES) {
-                let totals = &mut self.columns[0][first..][..LANES];
-                eight(simd, totals).sqrt().store_slice(totals);
+            for totals in distances.as_chunks_mut::<LANES>().0.iter_mut().take(count.div_ceil(LANES)) {
+                store(eight(simd, totals).sqrt(), totals);
             }
         } else {
-            self.columns[0][start..self.len].iter_mut().for_each(|total| *total = metric.root(*total));
+            distances[..count].iter_mut().for_each(|total| *total = metric.root(*total));
         }
+        self.len += count;
     }
 
     /// Tightens the limit if enough entries have come to repay the work.
@@ -127,22 +145,9 @@ impl Found {
         let len = std::mem::replace(&mut self.len, count);
         let [major, minor] = &mut self.columns;
         if len <= RANKED {
-            self.spare.iter_mut().for_each(|spare| spare.resize(RANKED + LANES, 0.0));
+            self.spare.iter_mut().for_each(|spare| spare.resize(RANKED + SPARE, 0.0));
             let [new_major, new_minor] = &mut self.spare;
-            vectorized!(|simd| for first in (0..len).step_by(LANES) {
-                let (majors, minors) = (eight(simd, &major[first..]), eight(simd, &minor[first..]));
-                let mut ranks = i64x8::splat(simd, 0);
-                for (&a, &b) in major[..len].iter().zip(&minor[..len]) {
-                    let is_after = majors.simd_gt(a) | (majors.simd_eq(a) & minors.simd_gt(b));
-                    ranks = is_after.select(ranks + 1, ranks);
-                }
-                let ranks = super::metric::first_lanes(simd, len - first)
-                    .select(ranks, i64x8::splat(simd, RANKED as i64));
-                for lane in 0..LANES {
-                    let rank = ranks[lane] as usize;
-                    (new_major[rank], new_minor[rank]) = (major[first + lane], minor[first + lane]);
-                }
-            });
+            sort_by_rank([major, minor], len, [new_major, new_minor]);
             return std::mem::swap(&mut self.columns, &mut self.spare);
         }
         // Maps the bits of a float to an integer of the same order, and back.
@@ -160,4 +165,31 @@ impl Found {
             (*a, *b) = (f64::from_bits(ordered((key >> 64) as i64) as u64), f64::from_bits(key as u64));
         }
     }
+}
+
+/// Sorts distinct pairs by counting, for each, the pairs before it.
+#[inline(always)]
+fn sort_by_rank(columns: [&[f64]; 2], len: usize, sorted: [&mut [f64]; 2]) {
+    vectorized!(|simd| {
+        let ([major, minor], len) = (columns, len);
+        let [new_major, new_minor] = sorted.map(|column| &mut column[..=RANKED]);
+        for first in (0..len).step_by(LANES) {
+            let (majors, minors) = (eight(simd, &major[first..]), eight(simd, &minor[first..]));
+            let bits = majors.to_bits();
+            let just_below = f64x8::from_bits(majors.simd_gt(0.0).select(bits - 1, (bits | 1 << 63) + 1));
+            let mut ranks = f64x8::splat(simd, 0.0);
+            for (&a, &b) in major[..len].iter().zip(&minor[..len]) {
+                let is_after = minors.simd_gt(b).select(majors, just_below).simd_ge(a);
+                ranks = is_after.select(ranks + 1.0, ranks);
+            }
+            // Adding 2^52 leaves a whole number in the low bits.
+            let ranks = first_lanes(simd, len - first).select(ranks, f64x8::splat(simd, RANKED as f64));
+            let ranks = (ranks + (1_u64 << 52) as f64).to_bits().to_array();
+            for ((rank, a), b) in
+                ranks.into_iter().zip(&major[first..][..LANES]).zip(&minor[first..][..LANES])
+            {
+                (new_major[rank as u8 as usize], new_minor[rank as u8 as usize]) = (*a, *b);
+            }
+        }
+    });
 }

@@ -46,7 +46,7 @@ impl Inverted {
         job: Job,
         samples: Samples,
         queries: Samples,
-        first: usize,
+        indices: &[usize],
         found: &mut [Found],
     ) -> Result<()> {
         let (metric, n_rows) = (self.metric, self.sizes.len());
@@ -56,10 +56,10 @@ impl Inverted {
         let unit = if metric == Metric::Hamming { samples.n_features() as f64 } else { 1.0 };
         let threshold = |limit| (metric.total_limit(limit) * unit) as f32;
         let is_angle = matches!(metric, Metric::Cosine | Metric::Jaccard);
-        for (slot, found) in found.iter_mut().enumerate() {
+        for (slot, (&query, found)) in indices.iter().zip(found).enumerate() {
             job.check()?;
-            let size = push_row(metric, queries.row(first + slot), &mut rows, &mut values);
-            ruler.aim(queries.row(first + slot));
+            let size = push_row(metric, queries.row(query), &mut rows, &mut values);
+            ruler.aim(queries.row(query), false);
             list.reset(usize::MAX);
             for (strip, sizes) in self.sizes.chunks(STRIP).enumerate() {
                 let offset = strip * STRIP;

@@ -5,9 +5,11 @@
 //! the time of a search and never its result.
 
 mod code;
+mod costs;
 mod found;
 mod index;
 mod inverted;
+mod lazy;
 mod metric;
 mod ruler;
 mod scan;

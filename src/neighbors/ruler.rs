@@ -5,6 +5,7 @@ use fearless_simd::f64x8;
 use super::found::Found;
 use super::metric::{LANES, Metric, first_lanes};
 use crate::matrix::{Row, Samples, Storage};
+use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::prelude::*;
 use crate::vectorized;
@@ -18,6 +19,7 @@ pub struct Ruler<'a> {
     /// The query's non-zeros and an end mark, when the samples are sparse.
     entries: Vec<(u32, f64)>,
     factor: f64,
+    is_whole: bool,
     compacted: [Vec<f64>; 2],
 }
 
@@ -25,10 +27,21 @@ impl<'a> Ruler<'a> {
     pub fn new(metric: Metric, samples: Samples<'a>) -> Self {
         let is_sparse = is_sparse(samples);
         let values = vec![0.0; if is_sparse { 0 } else { samples.n_features() + LANES }];
-        Self { metric, samples, is_sparse, values, entries: vec![], factor: 1.0, compacted: [vec![], vec![]] }
+        Self {
+            metric,
+            samples,
+            is_sparse,
+            values,
+            entries: vec![],
+            factor: 1.0,
+            is_whole: false,
+            compacted: [vec![], vec![]],
+        }
     }
 
-    pub fn aim(&mut self, query: Row) {
+    /// `is_whole` promises that the query and the samples hold whole numbers only.
+    pub fn aim(&mut self, query: Row, is_whole: bool) {
+        self.is_whole = is_whole;
         let n_features = self.samples.n_features();
         vectorized!(|_| match query {
             _ if self.is_sparse => {
@@ -47,6 +60,17 @@ impl<'a> Ruler<'a> {
         }
     }
 
+    /// A limit that every distance below `distance` meets, or None if there can be no such distance.
+    pub fn below(&self, distance: f64) -> Option<f64> {
+        let is_whole = self.is_whole && distance < 1e6;
+        (distance > 0.0).then(|| match self.metric {
+            Metric::Euclidean if is_whole => (distance * distance - 0.99).sqrt(),
+            Metric::SquaredEuclidean | Metric::Manhattan | Metric::Chebyshev if is_whole => distance - 1.0,
+            Metric::Hamming => distance - 0.5 / self.samples.n_features() as f64,
+            _ => distance,
+        })
+    }
+
     /// Offers each of the rows to `found`, and returns how many of them it refused.
     pub fn measure(&mut self, rows: &[i32], found: &mut Found) -> usize {
         let expected = found.len() + rows.len();
@@ -58,28 +82,53 @@ impl<'a> Ruler<'a> {
         expected - found.len()
     }
 
+    pub fn measure_all(&mut self, job: Job, query: Row, found: &mut Found) -> Result<()> {
+        const STEP: usize = 256;
+        self.aim(query, false);
+        for first in (0..self.samples.n_rows()).step_by(STEP) {
+            let rows: [i32; STEP] = std::array::from_fn(|i| (first + i) as i32);
+            self.measure(&rows[..STEP.min(self.samples.n_rows() - first)], found);
+            found.tighten_if_due();
+            job.check()?;
+        }
+        Ok(())
+    }
+
     fn measure_in<T: Real>(&mut self, storage: Storage<T>, rows: &[i32], found: &mut Found) {
-        let (metric, factor, width) = (self.metric, self.factor, self.samples.n_features());
-        vectorized!(|simd| for &row in rows {
-            let distance = match storage {
-                Storage::Dense(values) => {
-                    let pair = Pair { x: &self.values, z: &values[row as usize * width..], len: width };
-                    pair.distance(simd, metric, factor, width)
-                }
-                Storage::Sparse(csr) => {
-                    let (features, values) = csr.row(row as usize);
-                    let len = compact(&self.entries, features, values, &mut self.compacted);
-                    let [x, z] = &self.compacted;
-                    Pair { x, z, len }.distance(simd, metric, factor, width)
-                }
-            };
-            found.offer(distance, row.into());
+        vectorized!(|simd| {
+            let (metric, factor, width, storage) =
+                (self.metric, self.factor, self.samples.n_features(), storage);
+            for &row in rows {
+                let distance = match storage {
+                    Storage::Dense(values) => {
+                        let pair = Pair { x: &self.values, z: &values[row as usize * width..], len: width };
+                        pair.distance(simd, metric, factor, width)
+                    }
+                    Storage::Sparse(csr) => {
+                        let (features, values) = csr.row(row as usize);
+                        let len = compact(&self.entries, features, values, &mut self.compacted);
+                        let [x, z] = &self.compacted;
+                        Pair { x, z, len }.distance(simd, metric, factor, width)
+                    }
+                };
+                found.offer(distance, row.into());
+            }
         });
     }
 }
 
 pub fn is_sparse(samples: Samples) -> bool {
     samples.n_rows() > 0 && matches!(samples.row(0), Row::Sparse32(..) | Row::Sparse64(..))
+}
+
+pub fn has_whole_values(row: Row) -> bool {
+    fn all<T: Real>(values: &[T]) -> bool {
+        vectorized!(|_| values.iter().fold(true, |all, &value| all & (value.trunc() == value)))
+    }
+    match row {
+        Row::Dense32(values) | Row::Sparse32(_, values) => all(values),
+        Row::Dense64(values) | Row::Sparse64(_, values) => all(values),
+    }
 }
 
 /// Writes two sparse rows as short dense ones in which every feature keeps its lane, and gives their length.
@@ -133,6 +182,8 @@ impl<X: Real, Z: Real> Pair<'_, X, Z> {
         }
         match metric {
             Metric::Euclidean => total!(Metric::Euclidean, |x, z| (x - z) * (x - z)).sqrt(),
+            Metric::Manhattan => total!(Metric::Manhattan, |x, z| (x - z).abs()),
+            Metric::Chebyshev => total!(Metric::Chebyshev, |x, z| (x - z).abs()),
             Metric::Cosine => {
                 let z_factor = unit_factor_on(simd, self.z, self.len);
                 let near = total!(metric, |x, z| metric.term(simd, x * x_factor - z * z_factor)) / 2.0;

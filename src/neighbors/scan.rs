@@ -1,15 +1,17 @@
 //! The scan: a block of queries against every row, through a code and the tile.
 //!
-//! The panels are visited in rounds. Each round brings the share seen to four times what it was, spread evenly
+//! The panels are visited in rounds. Each round brings the share seen to eight times what it was, spread evenly
 //! so that sorted data does no harm, and ends by measuring each query's best rows to tighten its threshold.
 
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use fearless_simd::u16x32;
 
 use super::code::{Code, Kind, Summary, has_squares};
 use super::found::Found;
-use super::index::Lazy;
+use super::lazy::Lazy;
 use super::metric::Metric;
-use super::ruler::Ruler;
+use super::ruler::{Ruler, has_whole_values};
 use super::score::{self, Score};
 use super::shortlist::Shortlist;
 use crate::matrix::{Buffer, Panels, Samples};
@@ -19,7 +21,7 @@ use crate::simd::tile::{self, PANEL, ROWS};
 use crate::simd::{lanes, load, store};
 use crate::vectorized;
 
-const GROWTH: usize = 4;
+const GROWTH: usize = 8;
 /// Panels between two looks at the shortlists' lengths, and at the cancel flag.
 const STRETCH: usize = 32;
 
@@ -28,6 +30,7 @@ pub struct Filter {
     code: Code,
     panels: Panels<i32>,
     row_error: f64,
+    is_whole: bool,
 }
 
 impl Filter {
@@ -35,17 +38,26 @@ impl Filter {
         let code = Code::new(kind, metric, samples);
         // The bits of non-negative floats have the floats' order.
         let (depth, row_error) = (code.depth(), AtomicU64::new(0));
+        let is_whole = AtomicBool::new(true);
         let panels = Panels::build(job, samples.n_rows(), depth + 1, |first, panel| {
             let (mut scratch, mut worst) = (vec![0.0; samples.n_features()], 0.0_f64);
             let mut words = vec![0; PANEL.min(samples.n_rows() - first) * depth];
             for (column, words) in words.chunks_mut(depth).enumerate() {
                 let summary = code.encode(samples.row(first + column), false, &mut scratch, words);
+                if is_whole.load(Relaxed) && !has_whole_values(samples.row(first + column)) {
+                    is_whole.store(false, Relaxed);
+                }
                 (panel[depth][column], worst) = (summary.term, worst.max(summary.error));
             }
             Panels::write_rows(&words.chunks(depth).collect::<Vec<_>>(), &mut panel[..depth]);
             row_error.fetch_max(worst.to_bits(), Relaxed);
         })?;
-        Ok(Self { code, panels, row_error: f64::from_bits(row_error.into_inner()) })
+        Ok(Self {
+            code,
+            panels,
+            row_error: f64::from_bits(row_error.into_inner()),
+            is_whole: is_whole.into_inner(),
+        })
     }
 
     /// Adds the rows of these panels that meet a query's threshold to its shortlist.
@@ -67,12 +79,14 @@ impl Filter {
 
     #[inline(never)]
     fn sweep_with(&self, step: impl Score, panels: &[usize], block: &mut Block) {
-        let (depth, words, gates) = (self.code.depth(), &block.words[..], &block.gates[..]);
-        let (spilled, owners) = (&mut block.spilled[..], &mut block.owners[..]);
         vectorized!(|simd| for &index in panels {
+            let (depth, lanes) = (self.code.depth(), lanes::<_, f32>(simd));
+            let (words, gates, lists) = (&block.words[..], &block.gates[..], &mut block.lists[..]);
+            let scores = &mut block.scores.as_chunks_mut::<PANEL>().0[..gates.len()];
+            let masks = &mut block.masks[..];
             let (panel, terms) = self.panels.panel(index).split_at(depth);
-            let (lanes, terms) = (lanes::<_, f32>(simd), &terms[0]);
-            let (mut count, mut span) = (0, 0);
+            let terms = &terms[0];
+            masks.fill(0);
             tile::dense(
                 simd,
                 step,
@@ -81,26 +95,28 @@ impl Filter {
                 |query| &words[query * depth..],
                 panel,
                 self.panels.width(index),
-                // Scores are always stored, and kept only if one passes: a branch here would stall the tile.
+                // Everything is stored and sorted out afterwards: a branch here would stall the tile.
                 #[inline(always)]
                 |query, column, sums| {
-                    span = sums.len() * lanes;
-                    let (slot, Gate { term, threshold }) =
-                        (&mut spilled[count * span..][..span], gates[query]);
-                    let mut least = step.score(simd, sums[0], term, load(simd, &terms[column..]));
+                    let (Gate { term, threshold }, scores) = (gates[query], &mut scores[query]);
+                    let masks = &mut masks[(query * PANEL + column) / lanes..][..sums.len()];
                     for (v, &sum) in sums.iter().enumerate() {
-                        let scores = step.score(simd, sum, term, load(simd, &terms[column + v * lanes..]));
-                        store(scores, &mut slot[v * lanes..]);
-                        least = least.min(scores);
+                        let score = step.score(simd, sum, term, load(simd, &terms[column + v * lanes..]));
+                        store(score, &mut scores[column + v * lanes..]);
+                        masks[v] = score.simd_le(threshold).to_bitmask() as u16;
                     }
-                    owners[count] = (query * PANEL + column) as u32;
-                    count += usize::from(least.simd_le(threshold).any_true());
                 },
             );
-            for (slot, &owner) in owners[..count].iter().enumerate() {
-                let (query, first) = (owner as usize / PANEL, index * PANEL + owner as usize % PANEL);
-                let scores = &spilled[slot * span..][..span];
-                block.lists[query].extend(simd, scores, first, self.panels.len(), gates[query].threshold);
+            for (group, masks) in masks.as_chunks::<64>().0.iter().enumerate() {
+                let any = |half: &[u16]| u16x32::from_slice(simd, half).simd_ne(0).to_bitmask();
+                let mut vectors = any(&masks[..32]) | any(&masks[32..]) << 32;
+                while vectors != 0 {
+                    let position = (group * 64 + vectors.trailing_zeros() as usize) * lanes;
+                    let (query, column) = (position / PANEL, position % PANEL);
+                    let (scores, threshold) = (&scores[query][column..][..lanes], gates[query].threshold);
+                    lists[query].extend(simd, scores, index * PANEL + column, self.panels.len(), threshold);
+                    vectors &= vectors - 1;
+                }
             }
         });
     }
@@ -119,7 +135,7 @@ impl Filters {
 /// One search's use of the filters.
 pub struct Scan<'a> {
     filters: &'a Filters,
-    ladder: &'static [Kind],
+    first: &'a Filter,
     metric: Metric,
     samples: Samples<'a>,
     /// Queries that the first code has answered and failed, so that a useless one is soon left out.
@@ -139,55 +155,47 @@ pub struct Block {
     words: Vec<i32>,
     gates: Vec<Gate>,
     lists: Vec<Shortlist>,
-    /// One panel's runs of scores that hold a candidate, and the query and column of each.
-    spilled: Buffer<f32>,
-    owners: Vec<u32>,
+    /// One panel's scores, and which lanes of each of their vectors pass.
+    scores: Buffer<f32>,
+    masks: Vec<u16>,
     best: Vec<i32>,
 }
 
 impl<'a> Scan<'a> {
     pub fn new(job: Job, filters: &'a Filters, metric: Metric, samples: Samples<'a>) -> Result<Self> {
-        let ladder = Kind::ladder(metric, samples.n_features());
-        filters.0[0].get_or_build(|| Filter::new(job, ladder[0], metric, samples))?;
-        Ok(Self { filters, ladder, metric, samples, outcomes: Default::default() })
+        let first =
+            filters.0[0].get_or_build(|| Filter::new(job, Kind::first(metric, samples), metric, samples))?;
+        Ok(Self { filters, first, metric, samples, outcomes: Default::default() })
     }
 
     /// Queries per block: enough that reading a panel costs little beside its products.
     pub fn block_len(&self) -> usize {
-        self.ladder[0].depth(self.samples.n_features()).clamp(8, 64) * ROWS
+        self.first.code.depth().clamp(8, 64) * ROWS
     }
 
     pub fn search(
         &self,
         job: Job,
         queries: Samples,
-        first: usize,
+        indices: &[usize],
         found: &mut [Found],
         block: &mut Block,
     ) -> Result<()> {
-        let mut open: Vec<_> = (first..).zip(found).collect();
-        for (rung, &kind) in self.ladder.iter().enumerate() {
-            let [answered, failed] = &self.outcomes;
-            let is_last = rung + 1 == self.ladder.len();
-            if open.is_empty() || !is_last && failed.load(Relaxed) > 2 * answered.load(Relaxed) + ROWS {
-                continue;
-            }
-            let build = || Filter::new(job.shared_if(false), kind, self.metric, self.samples);
-            let before = open.len();
-            self.pass(
-                job,
-                self.filters.0[rung].get_or_build_alone(build)?,
-                is_last,
-                queries,
-                &mut open,
-                block,
-            )?;
-            if !is_last {
-                answered.fetch_add(before - open.len(), Relaxed);
-                failed.fetch_add(open.len(), Relaxed);
-            }
+        let mut open: Vec<_> = indices.iter().copied().zip(found).collect();
+        let Some(kind) = self.first.code.fallback() else {
+            return self.pass(job, self.first, true, queries, &mut open, block);
+        };
+        let [answered, failed] = &self.outcomes;
+        if failed.load(Relaxed) <= 2 * answered.load(Relaxed) + ROWS {
+            self.pass(job, self.first, false, queries, &mut open, block)?;
+            answered.fetch_add(indices.len() - open.len(), Relaxed);
+            failed.fetch_add(open.len(), Relaxed);
         }
-        Ok(())
+        if open.is_empty() {
+            return Ok(());
+        }
+        let build = || Filter::new(job.shared_if(false), kind, self.metric, self.samples);
+        self.pass(job, self.filters.0[1].get_or_build_alone(build)?, true, queries, &mut open, block)
     }
 
     /// Answers the open queries through one filter, and leaves open those for which it is too weak.
@@ -209,8 +217,9 @@ impl<'a> Scan<'a> {
         block.words.clear();
         block.words.resize(open.len() * code.depth(), 0);
         block.lists.resize_with(open.len().max(block.lists.len()), Shortlist::default);
-        block.spilled.at_least(open.len() * PANEL)?;
-        block.owners.resize(open.len() * PANEL / 8, 0);
+        block.scores.at_least(open.len() * PANEL)?;
+        let n_vectors = open.len() * PANEL / vectorized!(|simd| lanes::<_, f32>(simd));
+        block.masks.resize(n_vectors.next_multiple_of(64), 0);
         block.gates.clear();
         let (mut summaries, mut scratch) = (vec![], vec![0.0; self.samples.n_features()]);
         for (slot, (query, found)) in open.iter().enumerate() {
@@ -218,7 +227,7 @@ impl<'a> Scan<'a> {
             let summary = code.encode(queries.row(*query), true, &mut scratch, words);
             block.gates.push(Gate { term: summary.term, threshold: threshold(summary, found.limit()) });
             block.lists[slot].reset(patience);
-            summaries.push(summary);
+            summaries.push((summary, filter.is_whole && has_whole_values(queries.row(*query))));
         }
 
         let mut ruler = Ruler::new(self.metric, self.samples);
@@ -241,8 +250,9 @@ impl<'a> Scan<'a> {
                     if list.is_crowded(found) {
                         job.check()?;
                     }
-                    ruler.aim(queries.row(*query));
-                    let threshold = |limit| threshold(summaries[slot], limit);
+                    let (summary, is_whole) = summaries[slot];
+                    ruler.aim(queries.row(*query), is_whole);
+                    let threshold = |limit| threshold(summary, limit);
                     let is_last = ends_round && round == rounds;
                     let goes_on = list.settle(&mut ruler, found, threshold, is_last, &mut block.best);
                     gate.threshold = if goes_on { threshold(found.limit()) } else { f32::NAN };

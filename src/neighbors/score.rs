@@ -4,7 +4,7 @@
 //! word, such as its squared length.
 
 use crate::simd::prelude::*;
-use crate::simd::tile::{Dot, Manhattan, Step};
+use crate::simd::tile::{Manhattan, Step};
 use crate::simd::{DotBytes, math, splat};
 
 pub trait Score: Step<i32> {
@@ -50,14 +50,16 @@ scores! {
             DotBytes.add(simd, 0, sum, larger.bitcast(), splat(simd, 0x0101_0101))
         },
         |larger, _, sums| (larger + larger - sums).to_float();
+    /// Gaps, since dot products would cancel on just the data that bytes fail.
     FloatSquares:
-        |simd, sum: f32s, x, z| Step::<f32>::add(Dot, simd, 0, sum, x, z),
-        |dot, _, half_squares| half_squares.bitcast::<S::f32s>() - dot;
+        |_, sum: f32s, x, z| (x - z).mul_add(x - z, sum),
+        |sum, _, _| sum;
     FloatGaps:
         |simd, sum: f32s, x, z| Step::<f32>::add(Manhattan, simd, 0, sum, x, z),
         |sum, _, _| sum;
     FloatLargestGap:
-        |_, largest: f32s, x, z| largest.max((x - z).abs()),
+        // Floats without a sign have the order of their bits, whose maximum is one instruction.
+        |_, largest: f32s, x, z| largest.bitcast::<S::i32s>().max((x - z).abs().bitcast::<S::i32s>()).bitcast(),
         |largest, _, _| largest;
     /// Gaps above 1 count as 1.
     FloatPowers(power):
@@ -79,7 +81,7 @@ scores! {
         };
 }
 
-/// Within 0.005 of log2(x), and never above it by more than rounding. A normal `x` is 2^e (1 + m).
+/// Within 0.002 of log2(x), and never above it by more than rounding. A normal `x` is 2^e (1 + m).
 #[inline(always)]
 fn log2_from_below<S: Simd>(x: S::f32s) -> S::f32s {
     let bits: S::i32s = x.bitcast();

@@ -1,20 +1,23 @@
 //! One search: hands blocks of queries to an engine on all threads, and gathers the answers.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::found::Found;
 use super::inverted::Inverted;
 use super::metric::Metric;
+use super::ruler::Ruler;
 use super::scan::{Block, Scan};
 use super::tree::Tree;
 use crate::ensure;
 use crate::matrix::{Row, Samples};
-use crate::runtime::{Job, Progress, Result};
+use crate::runtime::{Error, Job, Progress, Result};
 use crate::simd::Real;
+use crate::simd::tile::ROWS;
 
 pub(super) enum Engine<'a> {
-    Scan(Scan<'a>),
+    /// Measures every row.
+Direct(Metric, Samples<'a>),
+Scan(Scan<'a>),
     Tree(&'a Tree, Metric),
     Inverted(&'a Inverted, Samples<'a>),
     /// Each query is a row of distances.
@@ -36,6 +39,13 @@ pub struct Lists {
     pub rows: Vec<i64>,
 }
 
+/// A thread takes `step` queries at a time, and gives them to the engine `batch` at a time.
+struct Blocks {
+    step: usize,
+    batch: usize,
+    in_order: bool,
+}
+
 impl<'a> Search<'a> {
     pub(super) fn new(engine: Engine<'a>, queries: Samples<'a>, n_rows: usize) -> Self {
         Self { engine, queries, n_rows, own_rows: None }
@@ -55,19 +65,29 @@ impl<'a> Search<'a> {
     pub fn nearest(&self, job: Job, k: usize, distances: &mut [f64], rows: &mut [i64]) -> Result<()> {
         let wanted = k.saturating_add(self.own_rows.is_some().into());
         ensure!(k > 0 && wanted <= self.n_rows, "cannot find {k} neighbors among {} samples", self.n_rows);
-        let step = self.block_len(job, wanted);
+        // Near queries read the same leaves, so a long block in the tree's order is kinder to the cache.
+        let (batch, n_queries) = (self.batch_len(wanted), self.queries.n_rows());
+        let is_tree = matches!(self.engine, Engine::Tree(..));
+        let longest = if is_tree { (n_queries / (4 * job.threads())).clamp(batch, 1 << 15) } else { batch };
+        let step = self.block_len(job, longest);
         let outputs = distances.chunks_mut(step * k).zip(rows.chunks_mut(step * k));
         let start = |_, found: &mut Found| found.reset(Some(wanted), f64::INFINITY);
-        self.run(job, step, outputs, start, |(distances, rows), slot, query, found| {
-            let stored = found.len();
-            ensure!(
-                stored >= wanted,
-                "{wanted} neighbors per samples are required, but some samples have only {stored}"
-            );
-            let outputs = distances[slot * k..][..k].iter_mut().zip(&mut rows[slot * k..]);
-            outputs.zip(self.answer(query, found, true)).for_each(|((a, b), entry)| (*a, *b) = entry);
-            Ok(())
-        })
+        self.run(
+            job,
+            Blocks { step, batch, in_order: false },
+            outputs,
+            start,
+            |(distances, rows), slot, query, found| {
+                let stored = found.len();
+                ensure!(
+                    stored >= wanted,
+                    "{wanted} neighbors per samples are required, but some samples have only {stored}"
+                );
+                let outputs = distances[slot * k..][..k].iter_mut().zip(&mut rows[slot * k..]);
+                outputs.zip(self.answer(query, found, true)).for_each(|((a, b), entry)| (*a, *b) = entry);
+                Ok(())
+            },
+        )
     }
 
     /// The rows within each query's radius, or within one radius for all, in blocks of queries.
@@ -79,20 +99,27 @@ impl<'a> Search<'a> {
             radii.len()
         );
         ensure!(radii.iter().all(|&radius| radius >= 0.0), "the radius must be a non-negative number");
-        let step = self.block_len(job, 1);
+        let batch = self.batch_len(1);
+        let step = self.block_len(job, batch.max(8 * ROWS));
         let mut blocks: Vec<Lists> = (0..n_queries.div_ceil(step)).map(|_| Lists::default()).collect();
         let start = |query: usize, found: &mut Found| found.reset(None, radii[query % radii.len()]);
-        self.run(job, step, blocks.iter_mut(), start, |lists, _, query, found| {
-            let (before, bytes) = (lists.rows.len(), 16 * (lists.rows.len() + found.len()));
-            let room = lists.distances.try_reserve(found.len()).and(lists.rows.try_reserve(found.len()));
-            room.map_err(|_| crate::runtime::Error::OutOfMemory { bytes })?;
-            for (distance, row) in self.answer(query, found, by_distance) {
-                lists.distances.push(distance);
-                lists.rows.push(row);
-            }
-            lists.counts.push((lists.rows.len() - before) as i64);
-            Ok(())
-        })?;
+        self.run(
+            job,
+            Blocks { step, batch, in_order: true },
+            blocks.iter_mut(),
+            start,
+            |lists, _, query, found| {
+                let (before, bytes) = (lists.rows.len(), 16 * (lists.rows.len() + found.len()));
+                let room = lists.distances.try_reserve(found.len()).and(lists.rows.try_reserve(found.len()));
+                room.map_err(|_| Error::OutOfMemory { bytes })?;
+                for (distance, row) in self.answer(query, found, by_distance) {
+                    lists.distances.push(distance);
+                    lists.rows.push(row);
+                }
+                lists.counts.push((lists.rows.len() - before) as i64);
+                Ok(())
+            },
+        )?;
         Ok(blocks)
     }
 
@@ -104,19 +131,24 @@ impl<'a> Search<'a> {
             .map(|(distance, row)| (distance, row as i64))
     }
 
-    /// Even blocks, as many for each thread, and short enough that their lists stay small.
-    fn block_len(&self, job: Job, wanted: usize) -> usize {
-        let longest = if let Engine::Scan(scan) = &self.engine { scan.block_len() } else { 64 };
-        let (n_queries, longest) = (self.queries.n_rows().max(1), longest.min((1 << 16) / wanted + 1));
+    /// Even blocks of at most `longest` queries, as many for each thread.
+    fn block_len(&self, job: Job, longest: usize) -> usize {
+        let n_queries = self.queries.n_rows().max(1);
         let len = n_queries.div_ceil(n_queries.div_ceil(longest).next_multiple_of(job.threads()));
-        if len > 12 { len.next_multiple_of(6) } else { len }
+        if len > 2 * ROWS { len.next_multiple_of(ROWS) } else { len }
+    }
+
+    /// How many queries the engine takes at once. They are few when each holds a long list.
+    fn batch_len(&self, wanted: usize) -> usize {
+        let longest = if let Engine::Scan(scan) = &self.engine { scan.block_len() } else { 2 * ROWS };
+        longest.min((1 << 16) / wanted + 1).next_multiple_of(ROWS)
     }
 
     /// Calls `start(query, found)`, searches, and calls `finish(block's output, slot, query, found)`.
     fn run<Output>(
         &self,
         job: Job,
-        step: usize,
+        Blocks { step, batch, in_order }: Blocks,
         outputs: impl Iterator<Item = Output> + Send,
         start: impl Fn(usize, &mut Found) + Sync,
         finish: impl Fn(&mut Output, usize, usize, &mut Found) -> Result<()> + Sync,
@@ -124,12 +156,18 @@ impl<'a> Search<'a> {
         let (n_queries, done) = (self.queries.n_rows(), AtomicUsize::new(0));
         let scratch = <(Vec<Found>, Block)>::default;
         job.for_each_with(outputs.enumerate(), scratch, |(found, block), (index, mut output)| {
-            let queries = index * step..n_queries.min((index + 1) * step);
-            found.resize_with(queries.len(), Found::default);
-            queries.clone().zip(&mut *found).for_each(|(query, found)| start(query, found));
-            self.search(job, queries.clone(), found, block)?;
-            for (slot, found) in found.iter_mut().enumerate() {
-                finish(&mut output, slot, queries.start + slot, found)?;
+            let mut queries: Vec<usize> = (index * step..n_queries).take(step).collect();
+            if !in_order && let Engine::Tree(tree, _) = self.engine {
+                tree.sort(self.queries, &mut queries);
+            }
+            for indices in queries.chunks(batch) {
+                job.check()?;
+                found.resize_with(indices.len(), Found::default);
+                indices.iter().zip(&mut *found).for_each(|(&query, found)| start(query, found));
+                self.search(job, indices, found, block)?;
+                for (&query, found) in indices.iter().zip(&mut *found) {
+                    finish(&mut output, query - index * step, query, found)?;
+                }
             }
             let after = done.fetch_add(queries.len(), Relaxed) + queries.len();
             if 100 * after / n_queries > 100 * (after - queries.len()) / n_queries {
@@ -143,15 +181,16 @@ impl<'a> Search<'a> {
         })
     }
 
-    fn search(&self, job: Job, range: Range<usize>, found: &mut [Found], block: &mut Block) -> Result<()> {
+    fn search(&self, job: Job, indices: &[usize], found: &mut [Found], block: &mut Block) -> Result<()> {
         let queries = self.queries;
         match &self.engine {
-            Engine::Scan(scan) => scan.search(job, queries, range.start, found, block),
-            Engine::Tree(tree, metric) => tree.search(job, *metric, queries, range, found).map(drop),
-            Engine::Inverted(inverted, samples) => {
-                inverted.search(job, *samples, queries, range.start, found)
-            }
-            Engine::Given => range.zip(found).try_for_each(|(query, found)| {
+            Engine::Direct(metric, samples) => indices.iter().zip(found).try_for_each(|(&query, found)| {
+                Ruler::new(*metric, *samples).measure_all(job, queries.row(query), found)
+            }),
+            Engine::Scan(scan) => scan.search(job, queries, indices, found, block),
+            Engine::Tree(tree, metric) => tree.search(job, *metric, queries, indices, found).map(drop),
+            Engine::Inverted(inverted, samples) => inverted.search(job, *samples, queries, indices, found),
+            Engine::Given => indices.iter().zip(found).try_for_each(|(&query, found)| {
                 match queries.row(query) {
                     Row::Dense32(distances) => choose(0.., distances, found),
                     Row::Dense64(distances) => choose(0.., distances, found),
@@ -168,7 +207,7 @@ fn choose<T: Real>(rows: impl Iterator<Item = i32>, distances: &[T], found: &mut
     for (distance, row) in distances.iter().map(|distance| distance.widen()).zip(rows) {
         if distance <= found.limit() || distance.is_nan() {
             // Adding zero turns -0.0 into 0.0, and `min` turns NaN into infinity.
-            found.offer((distance + 0.0).min(f64::INFINITY), row.into());
+            found.offer((distance + 0.0).min(f64::INFINITY).max(f64::MIN), row.into());
             found.tighten_if_due();
         }
     }

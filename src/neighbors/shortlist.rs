@@ -73,13 +73,21 @@ impl Shortlist {
         last: bool,
         best: &mut Vec<i32>,
     ) -> bool {
-        if let Some(wanted) = found.wanted().filter(|_| self.len > 0) {
-            let cut = if self.len > wanted + wanted / 4 { self.cut(wanted) } else { f32::INFINITY };
+        if let Some(wanted) = found.wanted() {
             best.resize(best.len().max(self.rows.len()), 0);
-            let count = self.sift(cut, f32::INFINITY, best);
+            let prune = |list: &mut Self, ruler: &Ruler, found: &Found, best: &mut [i32]| {
+                let later = ruler.below(found.limit()).map_or(f32::NAN, &threshold);
+                list.sift(f32::NAN, [threshold(found.limit()), later], found.last_row(), best)
+            };
+            // So many are likely to be ties, which would all make the cut.
+            if self.len > 8 * wanted + 32 && found.last_row() < i32::MAX {
+                prune(self, ruler, found, best);
+            }
+            let cut = if self.len > wanted + wanted / 4 { self.cut(wanted) } else { f32::INFINITY };
+            let count = self.sift(cut, [f32::INFINITY; 2], 0, best);
             ruler.measure(&best[..count], found);
             found.tighten();
-            self.sift(f32::NAN, threshold(found.limit()), best);
+            prune(self, ruler, found, best);
         }
         if !last && self.len < CROWDED.min(self.patience) {
             return true;
@@ -97,23 +105,28 @@ impl Shortlist {
         true
     }
 
-    /// Moves the rows with scores up to `cut` to `best`, and counts them. Drops those above `threshold`.
-    fn sift(&mut self, cut: f32, threshold: f32, best: &mut [i32]) -> usize {
-        let (len, mut moved, mut kept) = (self.len, 0, 0);
-        self.scores[len..][..16].fill(f32::NAN);
-        let (all_scores, all_rows) = (&mut self.scores[..], &mut self.rows[..]);
-        vectorized!(|simd| for first in (0..len).step_by(lanes::<_, f32>(simd)) {
-            let (scores, rows) = (load(simd, &all_scores[first..]), load(simd, &all_rows[first..]));
-            let moves = scores.simd_le(cut);
-            let stays = scores.simd_le(threshold) & !moves;
-            store(rows.compress(moves), &mut best[moved..]);
-            store(scores.compress(stays), &mut all_scores[kept..]);
-            store(rows.compress(stays), &mut all_rows[kept..]);
-            moved += moves.to_bitmask().count_ones() as usize;
-            kept += stays.to_bitmask().count_ones() as usize;
-        });
-        self.len = kept;
-        moved
+    /// Moves the rows with scores up to `cut` to `best`, and counts them. Drops the rows above their
+    /// threshold: the first up to `last_row`, and the second after it.
+    fn sift(&mut self, cut: f32, thresholds: [f32; 2], last_row: i32, best: &mut [i32]) -> usize {
+        self.scores[self.len..][..16].fill(f32::NAN);
+        vectorized!(|simd| {
+            let (all_scores, all_rows, best) = (&mut self.scores[..], &mut self.rows[..], best);
+            let [cut, earlier, later] =
+                [splat(simd, cut), splat(simd, thresholds[0]), splat(simd, thresholds[1])];
+            let (last_row, mut moved, mut kept) = (splat(simd, last_row), 0, 0);
+            for first in (0..self.len).step_by(lanes::<_, f32>(simd)) {
+                let (scores, rows) = (load(simd, &all_scores[first..]), load(simd, &all_rows[first..]));
+                let moves = scores.simd_le(cut);
+                let stays = scores.simd_le(rows.simd_gt(last_row).select(later, earlier)) & !moves;
+                store(rows.compress(moves), &mut best[moved..]);
+                store(scores.compress(stays), &mut all_scores[kept..]);
+                store(rows.compress(stays), &mut all_rows[kept..]);
+                moved += moves.to_bitmask().count_ones() as usize;
+                kept += stays.to_bitmask().count_ones() as usize;
+            }
+            self.len = kept;
+            moved
+        })
     }
 
     /// A score that the `wanted` lowest meet, and few more.

@@ -51,25 +51,44 @@ impl<'a> Ballots<'a> {
 
     /// The class with the most votes, or -1 if no vote has weight. A tie goes to the lowest class, or to
     /// that of the earliest neighbour. The time does not grow with the number of classes.
-    pub fn elect(&self, labels: &[i64], n_classes: usize, earliest_wins: bool) -> Result<Vec<i64>> {
-        let (mut totals, mut voted) = (vec![0.0; n_classes], vec![]);
-        let mut winners = Vec::with_capacity(self.n_queries());
+    ///
+    /// If `running`, there is a winner after each vote instead, and no weight may be negative.
+    pub fn elect(
+        &self,
+        labels: &[i64],
+        n_classes: usize,
+        earliest_wins: bool,
+        running: bool,
+    ) -> Result<Vec<i64>> {
+        // Each class's total, and its place in a tie. The last entry stands for no class.
+        const UNSEEN: (f64, usize) = (f64::NEG_INFINITY, usize::MAX);
+        let (mut tallies, mut voted) = (vec![UNSEEN; n_classes + 1], vec![]);
+        let better = |tallies: &[(f64, usize)], old: usize, new: usize| {
+            let (a, b) = (tallies[old], tallies[new]);
+            std::hint::select_unpredictable((b.0 > a.0) | ((b.0 == a.0) & (b.1 < a.1)), new, old)
+        };
+        let mut winners = Vec::with_capacity(if running { self.rows.len() } else { self.n_queries() });
+        let mut announce = |class: usize| winners.push(if class == n_classes { -1 } else { class as i64 });
         for query in 0..self.n_queries() {
+            let mut leader = n_classes;
             self.read(query, labels, 1, |label, weight| {
-                *totals.get_mut(label[0] as usize)? += weight;
+                let class = label[0] as usize;
+                let tally = tallies[..n_classes].get_mut(class)?;
                 if weight != 0.0 {
-                    voted.push(label[0]);
+                    let total = std::hint::select_unpredictable(tally.1 == UNSEEN.1, 0.0, tally.0);
+                    *tally = (total + weight, tally.1.min(if earliest_wins { voted.len() } else { class }));
+                    voted.push(class);
+                }
+                if running {
+                    leader = better(&tallies, leader, class);
+                    announce(leader);
                 }
                 Some(())
             })?;
-            let (mut winner, mut most) = (-1, f64::NEG_INFINITY);
-            for &label in &voted {
-                let total = totals[label as usize];
-                let wins = (total > most) | ((total == most) & (label < winner) & !earliest_wins);
-                (winner, most) = if wins { (label, total) } else { (winner, most) };
+            if !running {
+                announce(voted.iter().fold(leader, |leader, &class| better(&tallies, leader, class)));
             }
-            voted.drain(..).for_each(|label| totals[label as usize] = 0.0);
-            winners.push(winner);
+            voted.drain(..).for_each(|class| tallies[class] = UNSEEN);
         }
         Ok(winners)
     }

@@ -17,6 +17,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn import clone, config_context
 from sklearn.metrics import accuracy_score, mean_absolute_error, r2_score
+from sklearn.metrics.pairwise import haversine_distances
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
 
 from kernelrs import neighbors
@@ -150,6 +151,18 @@ def test_other_metrics_break_ties_by_row_in_any_chunks(metric, params):
     with config_context(working_memory=0.005):
         assert_array_equal(model.kneighbors()[1], truth.argsort(axis=1, kind="stable")[:, :5])
         assert_array_equal(model.radius_neighbors_graph(radius=1).toarray(), truth <= 1)
+
+
+@pytest.mark.parametrize("algorithm", ["ball_tree", "brute"])
+def test_haversine_with_many_ties(algorithm):
+    places = np.round(rng.random((400, 2)), 1)
+    truth = haversine_distances(places)
+    model = NearestNeighbors(metric="haversine", algorithm=algorithm).fit(places)
+    distances, rows = model.kneighbors(places)
+    assert_allclose(distances, np.sort(truth)[:, :5], rtol=1e-12)
+    assert_array_equal(rows[:, 0], truth.argmin(axis=1))
+    assert_array_equal(model.radius_neighbors_graph(places, 0.25).toarray(), truth <= 0.25)
+    assert model.radius_neighbors_graph(places, distances[:, -1]).sum(axis=1).min() == 5
 
 
 def test_pickles_hold_no_rust_object_and_load_mapped(tmp_path):

@@ -47,7 +47,7 @@ def model(metric, **settings):
 
 
 def check(X, queries, metric, counts):
-    """Returns having compared every algorithm and storage, for each number of neighbours and a radius."""
+    """Compares every algorithm and storage, for each number of neighbours and a radius."""
     truth = brute_force(queries, X, metric)
     order = truth.argsort(axis=1, kind="stable")
     fits = [(model(metric, algorithm="brute").fit(X), queries), (model(metric).fit(X), queries)]
@@ -61,6 +61,8 @@ def check(X, queries, metric, counts):
         truth, order = measured, measured.argsort(axis=1, kind="stable")
     radii = np.take_along_axis(truth, order, axis=1)[:, min(7, len(X) - 1)]
     for fitted, asked in fits:
+        # An index answers its first queries without building anything.
+        assert_array_equal(fitted.kneighbors(asked[:2], counts[-1])[1], order[:2, : counts[-1]])
         for k in counts:
             distances, rows = fitted.kneighbors(asked, k)
             assert_array_equal(rows, order[:, :k])
@@ -78,11 +80,15 @@ KINDS = {
     "float32": lambda rng, shape: (rng.normal(size=shape) + 1e4).astype("f4"),
     "offset": lambda rng, shape: rng.normal(size=shape) + 1e9,
     "lattice": lambda rng, shape: rng.integers(-1, 2, shape) / 10,
+    "counts": lambda rng, shape: rng.poisson(0.5, shape),
+    "binary": lambda rng, shape: rng.random(shape) < 0.3,
+    "nearly binary": lambda rng, shape: np.where(rng.random(shape) < 2e-4, 0.9, rng.random(shape) < 0.3),
     "duplicates": lambda rng, shape: rng.normal(size=(9, shape[1]))[rng.integers(9, size=shape[0])],
     "heavy tails": lambda rng, shape: rng.standard_cauchy(shape) ** 3,
     "constant columns": lambda rng, shape: rng.normal(size=shape) * (np.arange(shape[1]) % 3 == 1) + 5,
     "unequal scales": lambda rng, shape: rng.normal(size=shape) * 10.0 ** -np.arange(shape[1]),
     "far clusters": lambda rng, shape: rng.normal(size=shape) + 1e7 * rng.integers(2, size=(shape[0], 1)),
+    "distant clusters": lambda rng, shape: rng.normal(size=shape) + 3e5 * rng.integers(3, size=(shape[0], 1)),
     "sorted": lambda rng, shape: np.sort(rng.normal(size=shape), axis=0)[::-1],
     "mostly zeros": lambda rng, shape: rng.normal(size=shape) * (rng.random(shape) < 0.15),
 }
@@ -94,7 +100,10 @@ def test_hard_data(kind, metric):
     rng = np.random.default_rng(0)
     for n_rows, n_features in [(900, 3), (3300, 11)]:
         rows = KINDS[kind](rng, (n_rows + 9, n_features))
-        X, queries = rows[:n_rows], np.vstack([rows[n_rows - 2 :], rows[:2] * 1000 + 77, 0 * rows[:1]])
+        X, queries = (
+            rows[:n_rows],
+            np.vstack([rows[n_rows - 2 :], rows[:2] * 1000 + 77, 0.6 * rows[:2], 0 * rows[:1]]),
+        )
         check(X, queries, metric, [1, 10, 130])
 
 
@@ -141,7 +150,7 @@ def test_the_cosine_ignores_any_scale(scale):
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan"])
 def test_sums_of_bytes_do_not_overflow(metric, n_features):
     X = np.repeat([0.0, 0, 1, 1, 0.5], n_features).reshape(5, -1)
-    rows = model(metric, algorithm="brute").fit(X).kneighbors(X[[0, 2]], 3)[1]
+    rows = model(metric, algorithm="brute").fit(X).kneighbors(X[:4], 3)[1][::2]
     assert_array_equal(rows, [[0, 1, 4], [2, 3, 4]])
 
 
@@ -159,13 +168,13 @@ def test_the_brute_force_is_scipys(metric):
 @pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
 def test_threads_and_batches_change_nothing(algorithm):
     rng = np.random.default_rng(6)
-    X = np.round(rng.standard_t(2, (12_000, 4)), 1)
-    expected = model(2, algorithm="brute", n_jobs=1).fit(X).kneighbors(X[:700])
+    X = np.round(rng.standard_t(2, (30_000, 4)), 1)
+    expected = model(2, algorithm="brute", n_jobs=1).fit(X).kneighbors(X[:1400])
     fitted = model(2, algorithm=algorithm, n_jobs=3).fit(X)
     assert_array_equal(
-        np.hstack([fitted.kneighbors(row[None]) for row in X[:700:7]]), np.array(expected)[:, ::7]
+        np.hstack([fitted.kneighbors(row[None]) for row in X[:1400:7]]), np.array(expected)[:, ::7]
     )
-    assert_array_equal(fitted.kneighbors(X[:700]), expected)
+    assert_array_equal(fitted.kneighbors(X[:1400]), expected)
 
 
 @pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])

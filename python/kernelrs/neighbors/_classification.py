@@ -136,11 +136,11 @@ class _Classifier(ClassifierMixin, Supervised):
         polls = self._handle().polls
         return self._shaped([classes[poll[0]] for classes, poll in zip(self._classes, polls, strict=True)])
 
-    def _predict_from(self, neighbors: Neighbors) -> NDArray[Any]:
+    def _predict_from(self, neighbors: Neighbors, running: bool = False) -> NDArray[Any]:
         columns = []
         for output, (labels, weights) in enumerate(self._handle().polls):
             classes, ballots = self._classes[output], neighbors.ballots(self.weights, weights)
-            winners = _core.vote_winners(ballots, labels, len(classes), self.ties == "nearest")
+            winners = _core.vote_winners(ballots, labels, len(classes), self.ties == "nearest", running)
             columns.append(classes[winners])
             if winners.min() < 0:
                 columns[-1][winners < 0] = self._without_votes(neighbors, output, winners < 0)[0]

@@ -24,6 +24,7 @@ from kernelrs._validation import (
     encode_labels,
     finite_doubles,
     to_core,
+    to_dense,
     validate_samples,
     validate_target,
     validate_weights,
@@ -124,7 +125,7 @@ default="euclidean"
         rows_by_class = np.split(members.indices, members.indptr[1:-1])
         if self.n_prototypes == 1:
             sums = members @ X
-            classes = zip(_dense(sums), rows_by_class, strict=True)
+            classes = zip(to_dense(sums), rows_by_class, strict=True)
             return [np.tile(total, (min(1, len(rows)), 1)) / weights[rows].sum() for total, rows in classes]
         seeds = check_random_state(self.random_state)
         groups = [cluster_centers(X[rows], self.n_prototypes, weights[rows], seeds) for rows in rows_by_class]
@@ -153,7 +154,7 @@ default="euclidean"
     def _prepared(self, X: Matrix) -> Matrix:
         if self._fit_metric != "correlation":
             return X
-        X = _dense(X)
+        X = to_dense(X)
         # Subtracting a member first turns a constant row into exact zeros. The core reports NaN.
         with np.errstate(invalid="ignore"):
             X = np.subtract(X, X[:, :1], dtype=np.float64)
@@ -194,7 +195,3 @@ default="euclidean"
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _dense(X: Matrix) -> Matrix:
-    return X if isinstance(X, np.ndarray) else X.toarray()

@@ -16,7 +16,7 @@ from kernelrs._validation import Doubles, MatrixLike, finite_doubles
 from kernelrs.neighbors._base import SEARCH_ATTRIBUTES, SEARCH_PARAMETERS, can_grow
 from kernelrs.neighbors._queries import KNeighborsBase, RadiusNeighborsBase
 from kernelrs.neighbors._supervised import WEIGHTS, WEIGHTS_PARAMETER, KNeighborsSupervised, Supervised
-from kernelrs.neighbors._votes import Neighbors, Weights
+from kernelrs.neighbors._votes import Indices, Neighbors, Weights
 
 
 class _Regressor(RegressorMixin, Supervised):
@@ -35,15 +35,26 @@ class _Regressor(RegressorMixin, Supervised):
     def _training_targets(self) -> Doubles:
         return self._shaped(self._handle().polls[0][0])
 
-    def _predict_from(self, neighbors: Neighbors) -> Doubles:
+    def _predict_from(self, neighbors: Neighbors, running: bool = False) -> Doubles:
         [(targets, weights)] = self._handle().polls
-        means = _core.vote_means(neighbors.ballots(self.weights, weights), targets)
+        ballots = neighbors.ballots(self.weights, weights)
+        if running:
+            means = _running_means(neighbors.indices, ballots[2], targets)
+        else:
+            means = _core.vote_means(ballots, targets)
         if (is_silent := np.isnan(means[:, 0])).any():
             means[is_silent] = self._without_votes(neighbors)
         return self._shaped(means)
 
     def _without_votes(self, neighbors: Neighbors) -> Doubles | float:
         raise NotImplementedError
+
+
+def _running_means(rows: Indices, weights: Doubles | None, targets: Doubles) -> Doubles:
+    votes = (np.ones(rows.size) if weights is None else weights).reshape(*rows.shape, 1)
+    with np.errstate(invalid="ignore"):
+        means: Doubles = (votes * targets[rows]).cumsum(axis=1) / votes.cumsum(axis=1)
+    return means.reshape(rows.size, -1)
 
 
 class KNeighborsRegressor(_Regressor, KNeighborsSupervised):

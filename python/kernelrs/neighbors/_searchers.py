@@ -8,18 +8,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import sklearn.neighbors
 from sklearn import get_config
 from sklearn.metrics import DistanceMetric, pairwise_distances
+from sklearn.neighbors import NearestNeighbors
 
 from kernelrs import _core
 from kernelrs._progress import Report
-from kernelrs._validation import Doubles, Matrix, as_matrix, to_core
+from kernelrs._validation import Doubles, Matrix, as_matrix, to_core, to_dense
 from kernelrs.neighbors._metrics import native_name
-from kernelrs.neighbors._votes import Neighbors
+from kernelrs.neighbors._votes import Neighbors, count_per_query
 
 # Metrics that obey the triangle inequality, so that a ball tree is exact, and whose ties are rare.
-_TREE_METRICS = ("canberra", "haversine", "mahalanobis", "minkowski", "seuclidean")
+_TREE_METRICS = ("canberra", "mahalanobis", "minkowski", "seuclidean")
+# Two ways to one distance can differ in their last bits.
+_SLACK = 1 + 1e-9
 _CHUNK_BYTES = 32 << 20
 
 
@@ -44,11 +46,45 @@ def make_searcher(X: Matrix, metric: Any, params: dict[str, Any], algorithm: str
         return Searcher(_core.NeighborIndex(to_core(X), name, params.get("p") or 2, algorithm))
     if metric == "precomputed":
         return PRECOMPUTED
+    if metric == "haversine":
+        return _Haversine(X, algorithm)
     if metric in _TREE_METRICS and params.get("p", 1) >= 1:
         return _Shortlisting(X, DistanceMetric.get_metric(metric, **params), algorithm, metric, params)
     if metric in ("pyfunc", "sokalmichener"):
         return _Pairwise(X, DistanceMetric.get_metric(metric, **params), {})
     return _Pairwise(X, metric, params)
+
+
+class _Haversine(Searcher):
+    """An angle on the sphere grows with its chord, so the core searches among points in space."""
+
+    def __init__(self, samples: Matrix, algorithm: str) -> None:
+        super().__init__(_core.NeighborIndex(self._in_space(samples), "euclidean", 2, algorithm))
+
+    def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
+        chords, rows, _ = super().nearest(self._in_space(X), k, own, threads, report)
+        return Neighbors(self._angles(chords), rows)
+
+    def within(
+        self, X: Matrix, radii: Doubles, sort: bool, own: int | None, threads: int, report: Report | None
+    ) -> Neighbors:
+        reach = 2 * np.sin(np.minimum(radii, np.pi) / 2) * _SLACK
+        found = super().within(self._in_space(X), reach, sort, own, threads, report)
+        angles, starts = self._angles(found.distances), found.starts()
+        is_inside = angles <= np.repeat(np.broadcast_to(radii, X.shape[0]), np.diff(starts))
+        return Neighbors(angles[is_inside], found.indices[is_inside], count_per_query(is_inside, starts))
+
+    @staticmethod
+    def _in_space(X: Matrix) -> Doubles:
+        if X.shape[1] != 2:
+            raise ValueError("Haversine distance only valid in 2 dimensions: latitude and longitude.")
+        latitude, longitude = np.array(to_dense(X).T, dtype=np.float64, order="C")
+        width = np.cos(latitude)
+        return np.stack([width * np.cos(longitude), width * np.sin(longitude), np.sin(latitude)], axis=1)
+
+    @staticmethod
+    def _angles(chords: Doubles) -> Doubles:
+        return 2 * np.arcsin(np.minimum(chords / 2, 1))
 
 
 class _Pairwise(Searcher):
@@ -61,7 +97,7 @@ class _Pairwise(Searcher):
     def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
         def search(chunk: Matrix, first: int) -> Neighbors:
             own_rows = None if own is None else own + first
-            return PRECOMPUTED.nearest(self._distances(chunk), k, own_rows, threads, None)
+            return PRECOMPUTED.nearest(self._distances(chunk, threads), k, own_rows, threads, None)
 
         return _in_chunks(search, X, self._chunk_len(), report)
 
@@ -70,7 +106,8 @@ class _Pairwise(Searcher):
     ) -> Neighbors:
         def search(chunk: Matrix, first: int) -> Neighbors:
             limits = radii if len(radii) == 1 else radii[first : first + chunk.shape[0]]
-            distances, own_rows = self._distances_within(chunk, limits), None if own is None else own + first
+            distances = self._distances_within(chunk, limits, threads)
+            own_rows = None if own is None else own + first
             return PRECOMPUTED.within(distances, limits, sort, own_rows, threads, None)
 
         return _in_chunks(search, X, self._chunk_len(), report)
@@ -79,13 +116,16 @@ class _Pairwise(Searcher):
         room = min(_CHUNK_BYTES, get_config()["working_memory"] * 2**20)
         return max(1, int(room // (8 * self.samples.shape[0])))
 
-    def _distances(self, X: Matrix) -> Matrix:
+    def _distances(self, X: Matrix, threads: int) -> Matrix:
         if isinstance(self.metric, DistanceMetric):
             return as_matrix(self.metric.pairwise(X, self.samples))
-        return as_matrix(pairwise_distances(X, self.samples, metric=self.metric, **self.params))
+        # The user's function may not be thread-safe, and joblib takes milliseconds to start its threads.
+        is_shared = isinstance(self.metric, str) and X.shape[0] * self.samples.size > 1 << 24
+        n_jobs = threads if is_shared else 1
+        return as_matrix(pairwise_distances(X, self.samples, self.metric, n_jobs=n_jobs, **self.params))
 
-    def _distances_within(self, X: Matrix, radii: Doubles) -> Matrix:
-        return self._distances(X)
+    def _distances_within(self, X: Matrix, radii: Doubles, threads: int) -> Matrix:
+        return self._distances(X, threads)
 
 
 class _Shortlisting(_Pairwise):
@@ -99,37 +139,39 @@ class _Shortlisting(_Pairwise):
 
     @functools.cached_property
     def _proposer(self) -> Any:
-        return _SKLEARN_SEARCH(**self.settings).fit(self.samples)
+        return NearestNeighbors(**self.settings).fit(self.samples)
 
     def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
-        n_samples, count = self.samples.shape[0], k + (own is not None) + 1
-        if count > n_samples:
+        n_samples, wanted = self.samples.shape[0], k + (own is not None)
+        if wanted == n_samples:
             return super().nearest(X, k, own, threads, report)
 
         def search(chunk: Matrix, first: int) -> Neighbors:
-            proposed = Neighbors(*self._proposer.kneighbors(chunk, count))
-            is_tied = np.flatnonzero(proposed.distances[:, -2] == proposed.distances[:, -1])
-            graph = proposed.graph("distance", n_samples)
-            found = PRECOMPUTED.nearest(
-                as_matrix(graph), k, None if own is None else own + first, threads, None
-            )
+            distances, rows = self._sharing(chunk, threads).kneighbors(chunk, wanted + 1)
             # A tie for the last place may involve lower rows that were not proposed.
-            for query in is_tied.tolist():
-                own_row, limit = None if own is None else own + first + query, found.distances[query, -1:]
-                tied = self.within(chunk[[query]], limit, True, own_row, threads, None)
-                found.distances[query], found.indices[query] = tied.distances[:k], tied.indices[:k]
-            return found
+            tied = np.flatnonzero(distances[:, -2] * _SLACK >= distances[:, -1])
+            tied, step = tied[distances[tied, -1].argsort()], self._chunk_len()
+            for group in (tied[start : start + step] for start in range(0, len(tied), step)):
+                inside = self.within(chunk[group], distances[group, -1] * _SLACK, True, None, threads, None)
+                places = inside.starts()[:-1, None] + np.arange(wanted + 1)
+                distances[group], rows[group] = inside.distances[places], inside.indices[places]
+            graph = as_matrix(Neighbors(distances, rows).graph("distance", n_samples))
+            return PRECOMPUTED.nearest(graph, k, None if own is None else own + first, threads, None)
 
-        return _in_chunks(search, X, 4096, report)
+        return _in_chunks(search, X, 1 << 14, report)
+
+    def _sharing(self, X: Matrix, threads: int) -> Any:
+        # scikit-learn's Mahalanobis distance writes to a buffer that threads would share.
+        is_shared = X.shape[0] > 2000 and self.settings["metric"] != "mahalanobis"
+        return self._proposer.set_params(n_jobs=threads if is_shared else 1)
 
     def _chunk_len(self) -> int:
         return max(256, super()._chunk_len())
 
-    def _distances_within(self, X: Matrix, radii: Doubles) -> Matrix:
-        return as_matrix(self._proposer.radius_neighbors_graph(X, radii.max() * (1 + 1e-9), mode="distance"))
-
-
-_SKLEARN_SEARCH = sklearn.neighbors.NearestNeighbors
+    def _distances_within(self, X: Matrix, radii: Doubles, threads: int) -> Matrix:
+        return as_matrix(
+            self._sharing(X, threads).radius_neighbors_graph(X, radii.max() * _SLACK, "distance")
+        )
 
 
 def _in_chunks(

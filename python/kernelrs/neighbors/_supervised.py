@@ -1,7 +1,7 @@
 """What the classifiers and the regressors share."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,9 +12,6 @@ from kernelrs._validation import Doubles, MatrixLike, validate_target
 from kernelrs.neighbors._base import NeighborsBase
 from kernelrs.neighbors._queries import KNeighborsBase
 from kernelrs.neighbors._votes import Neighbors, Weights
-
-if TYPE_CHECKING:
-    from kernelrs._core_neighbors import _Ballots
 
 WEIGHTS = one_of("distance", "uniform") | CALLABLE | NONE
 WEIGHTS_PARAMETER = """weights : {"uniform", "distance"} or callable, default="uniform"
@@ -58,7 +55,8 @@ class Supervised(NeighborsBase):
     def _voters(self, X: MatrixLike | None) -> Neighbors:
         raise NotImplementedError
 
-    def _predict_from(self, neighbors: Neighbors) -> NDArray[Any]:
+    def _predict_from(self, neighbors: Neighbors, running: bool = False) -> NDArray[Any]:
+        """A prediction per query, or if `running`, one after each neighbour of each query."""
         raise NotImplementedError
 
     def _training_targets(self) -> NDArray[Any]:
@@ -86,7 +84,7 @@ class KNeighborsSupervised(Supervised, KNeighborsBase):
 
     def _refuse_silent_weights(self, neighbors: Neighbors) -> None:
         """For queries without a vote: rows of no weight are an excuse, and the `weights` function is not."""
-        ballots: _Ballots = neighbors.ballots(self.weights, None)
+        ballots = neighbors.ballots(self.weights, None)
         if (
             callable(self.weights)
             and not np.reshape(ballots[2] != 0, neighbors.indices.shape).any(axis=1).all()
@@ -118,8 +116,14 @@ class KNeighborsSupervised(Supervised, KNeighborsBase):
         """
         found, y = self._nearest(None, max_neighbors), self._training_targets()
         score = score_func or self._default_score
-        counts = range(1, found.indices.shape[1] + 1)
-        return np.array([score(y, self._predict_from(found.first(k))) for k in counts], dtype=np.float64)
+        n_samples, limit = found.indices.shape
+        if callable(self.weights):
+            # The function may weigh a neighbour by the others, so every count is a new vote.
+            predictions: Any = (self._predict_from(found.first(k + 1)) for k in range(limit))
+        else:
+            running = self._predict_from(found, running=True)
+            predictions = running.reshape(n_samples, limit, *y.shape[1:]).swapaxes(0, 1)
+        return np.array([score(y, predicted) for predicted in predictions], dtype=np.float64)
 
     @staticmethod
     def _default_score(y: NDArray[Any], predicted: NDArray[Any]) -> float:

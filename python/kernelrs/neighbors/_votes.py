@@ -69,10 +69,14 @@ class Neighbors(NamedTuple):
         return _only_infinite(weights.ravel(), self.starts(), 1.0)
 
 
+def count_per_query(flags: NDArray[np.bool_], starts: Indices) -> Indices:
+    return np.diff(np.concatenate(([0], np.cumsum(flags)))[starts])
+
+
 def _only_infinite(weights: Doubles, starts: Indices, instead: Doubles | float) -> Doubles:
     """Where a query has infinite weights, those neighbours alone vote, with the weights given `instead`."""
     is_infinite = np.isinf(weights)
     if not is_infinite.any():
         return weights
-    has_infinite = np.diff(np.concatenate(([0], np.cumsum(is_infinite)))[starts]) > 0
+    has_infinite = count_per_query(is_infinite, starts) > 0
     return np.where(np.repeat(has_infinite, np.diff(starts)), is_infinite * instead, weights)

@@ -3,9 +3,9 @@
 //! A part is a block of columns, like a leaf. A split compresses each column into two smaller blocks in a
 //! second buffer, so every pass is sequential, rows stay in order, and equal rows stay together.
 
-use fearless_simd::f64x8;
+use fearless_simd::{f64x8, mask64x8};
 
-use super::{Child, LEAF, Node, Tree};
+use super::{Child, LEAF, Node, RUN, Ranges, Tree};
 use crate::matrix::{Buffer, Samples};
 use crate::neighbors::metric::{LANES, eight, first_lanes};
 use crate::runtime::{Job, Result};
@@ -35,7 +35,7 @@ impl Tree {
         let (n_features, n_rows) = (samples.n_features(), samples.n_rows());
         let size = len.saturating_mul(n_features + 1);
         // A search reads whole vectors, past the end of the last leaf.
-        let (mut values, mut spare) = (Buffer::zeroed(size.saturating_add(LEAF))?, Buffer::zeroed(size)?);
+        let (mut values, mut spare) = (Buffer::zeroed(size.saturating_add(RUN))?, Buffer::zeroed(size)?);
         let step = samples.rows_per_task().next_multiple_of(LANES);
         let mut tasks: Vec<Vec<&mut [f64]>> = (0..len.div_ceil(step)).map(|_| vec![]).collect();
         for column in values[..size].chunks_mut(len) {
@@ -61,26 +61,30 @@ impl<'a> Part<'a> {
         let n_features = values.len() / len - 1;
         let (mut ranges, mut split, mut widest) = (Vec::with_capacity(n_features), None, 0.0);
         vectorized!(|simd| for (feature, column) in values.chunks_exact(len).take(n_features).enumerate() {
+            // The last vector overlaps the one before it, which weighs a few values twice.
+            let last = match column.last_chunk::<LANES>() {
+                Some(whole) => eight(simd, whole),
+                None => f64x8::from_fn(simd, |lane| column[lane.min(len - 1)]),
+            };
             // Moments about the first value, which an offset does not spoil.
-            let (first, zero) = (f64x8::splat(simd, column[0]), f64x8::splat(simd, 0.0));
-            let (mut low, mut high, mut sum, mut squares) = (first, first, zero, zero);
-            for index in (0..len).step_by(LANES) {
-                let values = match column[index..].first_chunk::<LANES>().or(column.last_chunk()) {
-                    Some(whole) => eight(simd, whole),
-                    None => f64x8::from_fn(simd, |lane| column[lane.min(len - 1)]),
-                };
-                (low, high, sum) = (low.min(values), high.max(values), sum + (values - first));
-                squares = (values - first).mul_add(values - first, squares);
+            let (mut low, mut high, mut sum) = (last, last, last - column[0]);
+            let (mut squares, vectors) = (sum * sum, column[..len - 1].as_chunks::<LANES>().0);
+            for values in vectors {
+                let values = eight(simd, values);
+                let gaps = values - column[0];
+                (low, high) =
+                    (values.simd_lt(low).select(values, low), values.simd_gt(high).select(values, high));
+                (sum, squares) = (sum + gaps, squares + gaps * gaps);
             }
             let (low, high) = (low.reduce_min(), high.reduce_max());
             ranges.push([low, high]);
-            if len > LEAF {
+            if len > LEAF && low < high {
                 let count = len.next_multiple_of(LANES) as f64;
                 let shift = sum.reduce_sum() / count;
                 let (mean, spread) = (column[0] + shift, squares.reduce_sum() / count - shift * shift);
-                if low < high && (split.is_none() || spread > widest) {
-                    (split, widest) =
-                        (Some((feature, if (low..high).contains(&mean) { mean } else { low })), spread);
+                if split.is_none() || spread > widest {
+                    let cut = if (low..high).contains(&mean) { mean } else { low };
+                    (split, widest) = (Some((feature, cut)), spread);
                 }
             }
         });
@@ -119,9 +123,9 @@ impl<'a> Part<'a> {
             }
             parts.extend(part.divide(job, feature, cut)?);
         }
-        let mut boxes = vec![[[0.0; LANES]; 2]; n_features];
+        let mut boxes = vec![Ranges::default(); n_features];
         for (lane, part) in parts.iter().enumerate() {
-            for ([low, high], range) in boxes.iter_mut().zip(&part.ranges) {
+            for (Ranges([low, high]), range) in boxes.iter_mut().zip(&part.ranges) {
                 [low[lane], high[lane]] = *range;
             }
         }
@@ -142,19 +146,31 @@ impl<'a> Part<'a> {
 
 /// Writes, column after column, the rows whose key is at most `cut` (`left`), or the others.
 fn gather(values: &[f64], keys: &[f64], cut: f64, left: bool, out: &mut [f64]) {
-    let (len, mut written) = (keys.len(), 0);
-    vectorized!(|simd| for column in values.chunks_exact(len) {
-        for next in (0..len).step_by(LANES) {
-            // The last vector overlaps the one before it.
-            let first = next.min(len - LANES);
-            let is_left = eight(simd, &keys[first..]).simd_le(cut);
-            let chosen = (if left { is_left } else { !is_left }) & !first_lanes(simd, next - first);
-            let (packed, rest) = (eight(simd, &column[first..]).compress(chosen), &mut out[written..]);
-            match rest.first_chunk_mut() {
-                Some(whole) => packed.store_array(whole),
-                None => rest.copy_from_slice(&packed.as_slice()[..rest.len()]),
+    vectorized!(|simd| {
+        let (keys, cut, mut rest) = (keys, f64x8::splat(simd, cut), out);
+        let (len, flip) = (keys.len(), mask64x8::splat(simd, !left));
+        for column in values.chunks_exact(len) {
+            for (keys, values) in keys.as_chunks::<LANES>().0.iter().zip(column.as_chunks::<LANES>().0) {
+                rest = put(eight(simd, values), eight(simd, keys).simd_le(cut) ^ flip, rest);
             }
-            written += chosen.to_bitmask().count_ones() as usize;
+            // The last vector overlaps the one before it.
+            let chosen = eight(simd, &keys[len - LANES..]).simd_le(cut) ^ flip;
+            let is_new = !first_lanes(simd, LANES - len % LANES);
+            rest = put(eight(simd, &column[len - LANES..]), chosen & is_new, rest);
         }
     });
+}
+
+/// Writes the chosen values at the start of `out`, and returns what follows them.
+#[inline(always)]
+fn put<S: Simd>(values: f64x8<S>, chosen: mask64x8<S>, out: &mut [f64]) -> &mut [f64] {
+    #[cold]
+    fn put_last(values: [f64; LANES], out: &mut [f64]) {
+        out.copy_from_slice(&values[..out.len()]);
+    }
+    match out.first_chunk_mut() {
+        Some(whole) => values.compress(chosen).store_array(whole),
+        None => put_last(values.compress(chosen).to_array(), out),
+    }
+    &mut out[chosen.to_bitmask().count_ones() as usize..]
 }

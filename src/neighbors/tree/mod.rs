@@ -5,7 +5,7 @@
 
 mod build;
 
-use fearless_simd::f64x8;
+use fearless_simd::{f64x8, mask64x8};
 
 use super::found::Found;
 use super::metric::{LANES, Metric, eight, first_lanes};
@@ -14,8 +14,11 @@ use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
 use crate::vectorized;
 
+/// Rows of a leaf that are measured together.
+const RUN: usize = 4 * LANES;
+
 /// Rows per leaf, at most.
-pub const LEAF: usize = 32;
+pub const LEAF: usize = 2 * RUN;
 
 pub struct Tree {
     /// Leaf after leaf. A leaf holds one column per feature, and then its row numbers, in ascending order.
@@ -25,9 +28,13 @@ pub struct Tree {
 
 struct Node {
     /// For each feature, the children's least and greatest values.
-    boxes: Vec<[[f64; LANES]; 2]>,
+    boxes: Vec<Ranges>,
     children: Vec<Child>,
 }
+
+#[derive(Clone, Default)]
+#[repr(align(64))]
+struct Ranges([[f64; LANES]; 2]);
 
 enum Child {
     Node(Node),
@@ -50,24 +57,53 @@ struct Visit<'a> {
 }
 
 impl Tree {
+    /// Brings together the queries that fall in the same upper nodes, if the tree is too large for the cache.
+    pub fn sort(&self, queries: Samples, indices: &mut [usize]) {
+        const CACHED_VALUES: usize = 1 << 17;
+        if self.values.len() < CACHED_VALUES || indices.len() < LEAF {
+            return;
+        }
+        let mut scratch = vec![0.0; queries.n_features()];
+        let levels = (indices.len() / 4).ilog(LANES);
+        let mut keyed: Vec<u64> = Vec::with_capacity(indices.len());
+        vectorized!(|simd| for &index in &*indices {
+            let (query, mut node, mut key) = (queries.row(index).to_dense(&mut scratch), &self.root, 0);
+            for level in 0..levels {
+                let lane = nearest(simd, node.totals(simd, Metric::Euclidean, query)).1;
+                key |= (lane as u64) << (60 - 3 * level);
+                let Some(Child::Node(child)) = node.children.get(lane) else { break };
+                node = child;
+            }
+            keyed.push(key | index as u64);
+        });
+        keyed.sort_unstable();
+        indices.iter_mut().zip(keyed).for_each(|(index, key)| *index = key as u32 as usize);
+    }
+
     /// Returns the number of leaves that were read.
     pub fn search(
         &self,
         job: Job,
         metric: Metric,
         queries: Samples,
-        rows: impl Iterator<Item = usize>,
+        indices: &[usize],
         found: &mut [Found],
     ) -> Result<usize> {
         let (mut scratch, mut path) = (vec![0.0; queries.n_features()], vec![]);
         let (mut leaves, mut checked) = (0, 0);
-        for (row, found) in rows.zip(found) {
-            let query = queries.row(row).to_dense(&mut scratch);
+        for (&index, found) in indices.iter().zip(found) {
+            let query = queries.row(index).to_dense(&mut scratch);
+            // A constant metric takes its branches out of the loops.
+            macro_rules! descend {
+                ($metric:expr) => {
+                    vectorized!(|simd| self.descend(simd, $metric, query, found, &mut path))
+                };
+            }
             leaves += match metric {
-                Metric::Euclidean => {
-                    vectorized!(|simd| self.descend(simd, Metric::Euclidean, query, found, &mut path))
-                }
-                _ => vectorized!(|simd| self.descend(simd, metric, query, found, &mut path)),
+                Metric::Euclidean => descend!(Metric::Euclidean),
+                Metric::Manhattan => descend!(Metric::Manhattan),
+                Metric::Chebyshev => descend!(Metric::Chebyshev),
+                _ => descend!(metric),
             };
             if leaves > checked + 1000 {
                 job.check()?;
@@ -90,51 +126,53 @@ impl Tree {
         let (values, nan) = (&self.values[..], f64x8::splat(simd, f64::NAN));
         let (mut children, mut totals) = (&self.root.children[..], self.root.totals(simd, metric, query));
         loop {
-            let open = totals.simd_le(limit);
-            if !open.any_true() {
+            if !totals.simd_le(limit).any_true() {
                 let Some(parent) = path.pop() else { return leaves };
                 (children, totals) = (parent.children, f64x8::load_array(simd, parent.totals));
                 continue;
             }
-            let least = open.select(totals, f64x8::splat(simd, f64::INFINITY)).reduce_min();
-            let lane = totals.simd_eq(least).to_bitmask().trailing_zeros();
-            totals = <f64x8<S> as SimdBase<S>>::Mask::from_bitmask(simd, 1 << lane).select(nan, totals);
-            let before = found.len();
-            match children[lane as usize] {
+            let (least, lane) = nearest(simd, totals);
+            totals = mask64x8::from_bitmask(simd, 1 << lane).select(nan, totals);
+            match children[lane] {
                 Child::Node(ref node) => {
                     path.push(Visit { children, totals: totals.to_array() });
                     (children, totals) = (&node.children, node.totals(simd, metric, query));
                     continue;
                 }
                 Child::Leaf { start, len } => {
-                    let leaf = &values[start..];
-                    let totals = fold::<S, { LEAF / LANES }>(
-                        simd,
-                        metric,
-                        query.len(),
-                        #[inline(always)]
-                        |feature, v| {
-                            eight(simd, &leaf[feature * len..][..LEAF][v * LANES..]) - query[feature]
-                        },
-                    );
-                    let (rows, present) = (&leaf[query.len() * len..][..LEAF], (1_u64 << len) - 1);
-                    for (v, totals) in totals.into_iter().enumerate() {
-                        let chosen =
-                            totals.simd_le(limit) & SimdMask::from_bitmask(simd, present >> (v * LANES));
-                        found.append(totals, eight(simd, &rows[v * LANES..]), chosen);
+                    for first in (0..len).step_by(RUN) {
+                        let run = &values[start + first..];
+                        let totals = fold::<S, { RUN / LANES }>(
+                            simd,
+                            metric,
+                            query.len(),
+                            #[inline(always)]
+                            |feature, v| {
+                                eight(simd, &run[feature * len..][..RUN][v * LANES..]) - query[feature]
+                            },
+                        );
+                        let mut chosen = 0;
+                        for (v, totals) in totals.into_iter().enumerate() {
+                            chosen |= totals.simd_le(limit).to_bitmask() << (v * LANES);
+                        }
+                        chosen &= (1 << RUN.min(len - first)) - 1;
+                        if chosen != 0 {
+                            found.append(simd, metric, totals, &run[query.len() * len..], chosen);
+                            found.tighten_if_due();
+                            limit = metric.total_limit(found.limit());
+                        }
                     }
-                    found.take_roots(simd, metric, before);
                 }
                 Child::Copies { start, len } => {
                     let (rows, distance) = (&values[start + query.len() * len..][..len], metric.root(least));
                     rows.iter()
                         .take(found.wanted().unwrap_or(len))
                         .for_each(|&row| found.offer(distance, row));
+                    found.tighten_if_due();
+                    limit = metric.total_limit(found.limit());
                 }
             }
             leaves += 1;
-            found.tighten_if_due();
-            limit = metric.total_limit(found.limit());
         }
     }
 }
@@ -149,12 +187,20 @@ impl Node {
             query.len(),
             #[inline(always)]
             |feature, _| {
-                let ([low, high], value) = (&boxes[feature], f64x8::splat(simd, query[feature]));
+                let ([low, high], value) = (&boxes[feature].0, f64x8::splat(simd, query[feature]));
                 value.max(eight(simd, low)).min(eight(simd, high)) - value
             },
         );
         first_lanes(simd, self.children.len()).select(totals, f64x8::splat(simd, f64::NAN))
     }
+}
+
+/// The least total that is not NaN, and its lane.
+#[inline(always)]
+fn nearest<S: Simd>(simd: S, totals: f64x8<S>) -> (f64, usize) {
+    let infinity = f64x8::splat(simd, f64::INFINITY);
+    let least = totals.simd_lt(infinity).select(totals, infinity).reduce_min();
+    (least, totals.simd_eq(least).to_bitmask().trailing_zeros() as usize)
 }
 
 /// The totals of `N` vectors of rows, given `gap(feature, vector)`, in the order that defines the metric.

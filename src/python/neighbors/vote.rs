@@ -19,7 +19,7 @@ impl BallotsArgument<'_> {
     }
 }
 
-/// Each query's class, or -1 if none of its votes has weight.
+/// Each query's class, or -1 if none of its votes has weight. If `running`, the class after each vote.
 #[pyfunction]
 pub fn vote_winners<'py>(
     py: Python<'py>,
@@ -27,9 +27,10 @@ pub fn vote_winners<'py>(
     labels: PyReadonlyArray1<i64>,
     n_classes: usize,
     earliest_wins: bool,
+    running: bool,
 ) -> PyResult<Bound<'py, PyArray1<i64>>> {
     let (ballots, labels) = (ballots.view()?, labels.as_slice()?);
-    Ok(py.detach(|| ballots.elect(labels, n_classes, earliest_wins))?.into_pyarray(py))
+    Ok(py.detach(|| ballots.elect(labels, n_classes, earliest_wins, running))?.into_pyarray(py))
 }
 
 /// Each class's share of each query's votes, or NaN if none of them has weight.
