@@ -120,7 +120,9 @@ impl Code {
                     // A row near the query is about as long, so the query's error stands for both.
                     let length = match self.metric {
                         _ if !is_query => 0.0,
-                        Metric::Manhattan | Metric::Minkowski(..2.0) => size(simd, Metric::Manhattan, floats, floats.len(), 1.0),
+                        Metric::Manhattan | Metric::Minkowski(..2.0) => {
+                            size(simd, Metric::Manhattan, floats, floats.len(), 1.0)
+                        }
                         _ => size(simd, Metric::Euclidean, floats, floats.len(), 1.0).sqrt(),
                     };
                     Summary { error: 1.01 * f64::from(f32::EPSILON) * length, ..Summary::default() }
@@ -193,7 +195,7 @@ impl Code {
         let score = match self.metric {
             Metric::Minkowski(power) => reach.powf(power) * slack,
             metric if has_squares(metric) && self.kind == Kind::Bytes => (reach * reach - query.offset) / 2.0,
-metric if has_squares(metric) => reach * reach * slack,
+            metric if has_squares(metric) => reach * reach * slack,
             _ => reach - query.offset,
         };
         // The constant covers float32's underflow.

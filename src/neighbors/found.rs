@@ -23,12 +23,14 @@ pub struct Found {
     kept: usize,
     wanted: Option<usize>,
     limit: f64,
+    /// A later row than this must be nearer than the limit, since it would lose a tie.
+    last_row: i32,
 }
 
 impl Found {
     /// Starts again, for the `wanted` nearest rows, or for all rows, within `limit`.
     pub fn reset(&mut self, wanted: Option<usize>, limit: f64) {
-        (self.len, self.kept, self.wanted, self.limit) = (0, 0, wanted, limit);
+        (self.len, self.kept, self.wanted, self.limit, self.last_row) = (0, 0, wanted, limit, i32::MAX);
     }
 
     /// Forgets the entries, but not the limit that they proved.
@@ -48,9 +50,8 @@ impl Found {
         self.limit
     }
 
-    /// A later row than this must be nearer than the limit, since it would lose a tie.
     pub fn last_row(&self) -> i32 {
-        self.kept.checked_sub(1).map_or(i32::MAX, |last| self.columns[1][last] as i32)
+        self.last_row
     }
 
     #[inline(always)]
@@ -69,7 +70,8 @@ impl Found {
     pub fn offer(&mut self, distance: f64, row: f64) {
         self.reserve();
         (self.columns[0][self.len], self.columns[1][self.len]) = (distance, row);
-        self.len += usize::from(distance <= self.limit);
+        self.len +=
+            usize::from((distance < self.limit) | ((distance == self.limit) & (row <= self.last_row.into())));
     }
 
     /// Appends the rows whose bits are set in `chosen`, given the totals of their terms.
@@ -118,6 +120,7 @@ impl Found {
         if let Some(wanted) = self.wanted.filter(|&wanted| wanted <= self.len && self.kept < self.len) {
             self.arrange(wanted, false);
             (self.kept, self.limit) = (wanted, self.columns[0][wanted - 1]);
+            self.last_row = self.columns[1][wanted - 1] as i32;
         }
     }
 

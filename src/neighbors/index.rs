@@ -55,9 +55,11 @@ impl Index {
         Ok(Self { metric, algorithm, shape, filters, inverted, tree, pilot, served })
     }
 
-    fn is_built(&self) -> bool { self.filters.are_built() || self.tree.get().is_some() || self.inverted.get().is_some() }
+    fn is_built(&self) -> bool {
+        self.filters.are_built() || self.tree.get().is_some() || self.inverted.get().is_some()
+    }
 
-/// Roughly how many multiply-adds of a search could be shared between threads.
+    /// Roughly how many multiply-adds of a search could be shared between threads.
     pub fn cost(&self, samples: Samples, n_queries: usize, k: usize) -> usize {
         let per_query = k.saturating_mul(1 << 10).saturating_add(samples.n_stored() / 4);
         let building = if self.is_built() { 0 } else { 16 * samples.n_stored() };
@@ -92,7 +94,14 @@ impl Index {
     }
 
     /// `before` queries have been served already.
-fn prefers_the_tree(&self, job: Job, samples: Samples, queries: Samples, k: usize, before: usize) -> Result<bool> {
+    fn prefers_the_tree(
+        &self,
+        job: Job,
+        samples: Samples,
+        queries: Samples,
+        k: usize,
+        before: usize,
+    ) -> Result<bool> {
         if self.algorithm == Algorithm::Scan || !self.metric.suits_a_tree() || is_sparse(samples) {
             return Ok(false);
         }
@@ -100,9 +109,12 @@ fn prefers_the_tree(&self, job: Job, samples: Samples, queries: Samples, k: usiz
             return Ok(true);
         }
         let (n_rows, n_queries) = (self.shape.0, queries.n_rows());
-        
+
         // A stream of small searches reconsiders only when the number served has doubled.
-        if self.is_built() && n_queries < PILOT_QUERIES && (before + 1).ilog2() == (before + n_queries + 1).ilog2() {
+        if self.is_built()
+            && n_queries < PILOT_QUERIES
+            && (before + 1).ilog2() == (before + n_queries + 1).ilog2()
+        {
             return Ok(self.tree.get().is_some());
         }
         let costs = Costs::new(self.metric, self.shape, k, n_queries);

@@ -71,15 +71,13 @@ impl<'a> Ruler<'a> {
         })
     }
 
-    /// Offers each of the rows to `found`, and returns how many of them it refused.
+    /// Offers each of the rows to `found`, and returns how many of them lie beyond its limit.
     pub fn measure(&mut self, rows: &[i32], found: &mut Found) -> usize {
-        let expected = found.len() + rows.len();
         match (self.samples.storage::<f32>(), self.samples.storage::<f64>()) {
             (Some(storage), _) => self.measure_in(storage, rows, found),
             (_, Some(storage)) => self.measure_in(storage, rows, found),
-            _ => {}
+            _ => 0,
         }
-        expected - found.len()
     }
 
     pub fn measure_all(&mut self, job: Job, query: Row, found: &mut Found) -> Result<()> {
@@ -94,8 +92,9 @@ impl<'a> Ruler<'a> {
         Ok(())
     }
 
-    fn measure_in<T: Real>(&mut self, storage: Storage<T>, rows: &[i32], found: &mut Found) {
+    fn measure_in<T: Real>(&mut self, storage: Storage<T>, rows: &[i32], found: &mut Found) -> usize {
         vectorized!(|simd| {
+            let mut beyond = 0;
             let (metric, factor, width, storage) =
                 (self.metric, self.factor, self.samples.n_features(), storage);
             for &row in rows {
@@ -112,8 +111,10 @@ impl<'a> Ruler<'a> {
                     }
                 };
                 found.offer(distance, row.into());
+                beyond += usize::from(distance > found.limit());
             }
-        });
+            beyond
+        })
     }
 }
 

@@ -1,6 +1,6 @@
 //! The scan: a block of queries against every row, through a code and the tile.
 //!
-//! The panels are visited in rounds. Each round brings the share seen to eight times what it was, spread evenly
+//! The panels are visited in rounds. Each brings the share seen to eight times what it was, spread evenly
 //! so that sorted data does no harm, and ends by measuring each query's best rows to tighten its threshold.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -22,14 +22,15 @@ use crate::simd::{lanes, load, store};
 use crate::vectorized;
 
 const GROWTH: usize = 8;
-/// Panels between two looks at the shortlists' lengths, and at the cancel flag.
-const STRETCH: usize = 32;
+/// Words of a row times the panels between two looks at the shortlists' lengths, and at the cancel flag.
+const STRETCH: usize = 1 << 13;
 
 /// The samples in one code. A panel's last line holds its rows' terms.
 pub struct Filter {
     code: Code,
     panels: Panels<i32>,
     row_error: f64,
+    /// Whether every value is a whole number.
     is_whole: bool,
 }
 
@@ -231,23 +232,23 @@ impl<'a> Scan<'a> {
         }
 
         let mut ruler = Ruler::new(self.metric, self.samples);
-        let n_panels = n_rows.div_ceil(PANEL);
+        let (n_panels, stretch_len) = (n_rows.div_ceil(PANEL), (STRETCH / code.depth()).clamp(1, 32));
         let first_round = wanted.map_or(n_panels, |wanted| (2 * wanted).div_ceil(PANEL).max(3));
         let rounds = (n_panels / first_round).max(1).ilog(GROWTH);
         for round in 0..=rounds {
             let stride = GROWTH.pow(rounds - round);
             let is_new = |index: &usize| round == 0 || !index.is_multiple_of(GROWTH * stride);
             let panels: Vec<usize> = (0..n_panels).step_by(stride).filter(is_new).collect();
-            for (stretch, indices) in panels.chunks(STRETCH).enumerate() {
+            for (stretch, indices) in panels.chunks(stretch_len).enumerate() {
                 job.check()?;
                 filter.sweep(indices, block);
-                let ends_round = (stretch + 1) * STRETCH >= panels.len();
+                let ends_round = (stretch + 1) * stretch_len >= panels.len();
                 for (slot, (query, found)) in open.iter_mut().enumerate() {
                     let (list, gate) = (&mut block.lists[slot], &mut block.gates[slot]);
-                    if list.is_empty() || !(ends_round || list.is_crowded(found)) {
+                    if list.len() == 0 || !(ends_round || list.is_crowded(found)) {
                         continue;
                     }
-                    if list.is_crowded(found) {
+                    if list.len() * code.depth() > STRETCH {
                         job.check()?;
                     }
                     let (summary, is_whole) = summaries[slot];
@@ -255,6 +256,9 @@ impl<'a> Scan<'a> {
                     let threshold = |limit| threshold(summary, limit);
                     let is_last = ends_round && round == rounds;
                     let goes_on = list.settle(&mut ruler, found, threshold, is_last, &mut block.best);
+                    if !goes_on {
+                        list.reset(0);
+                    }
                     gate.threshold = if goes_on { threshold(found.limit()) } else { f32::NAN };
                 }
             }

@@ -16,8 +16,8 @@ use crate::simd::tile::ROWS;
 
 pub(super) enum Engine<'a> {
     /// Measures every row.
-Direct(Metric, Samples<'a>),
-Scan(Scan<'a>),
+    Direct(Metric, Samples<'a>),
+    Scan(Scan<'a>),
     Tree(&'a Tree, Metric),
     Inverted(&'a Inverted, Samples<'a>),
     /// Each query is a row of distances.
@@ -206,8 +206,9 @@ impl<'a> Search<'a> {
 fn choose<T: Real>(rows: impl Iterator<Item = i32>, distances: &[T], found: &mut Found) {
     for (distance, row) in distances.iter().map(|distance| distance.widen()).zip(rows) {
         if distance <= found.limit() || distance.is_nan() {
-            // Adding zero turns -0.0 into 0.0, and `min` turns NaN into infinity.
-            found.offer((distance + 0.0).min(f64::INFINITY).max(f64::MIN), row.into());
+            // Adding zero turns -0.0 into 0.0.
+            let distance = if distance.is_nan() { f64::INFINITY } else { distance.max(f64::MIN) + 0.0 };
+            found.offer(distance, row.into());
             found.tighten_if_due();
         }
     }

@@ -27,8 +27,8 @@ impl Shortlist {
         (self.len, self.patience) = (0, patience);
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.len == 0
+    pub fn len(&self) -> usize {
+        self.len
     }
 
     pub fn is_crowded(&self, found: &Found) -> bool {
@@ -85,24 +85,17 @@ impl Shortlist {
             }
             let cut = if self.len > wanted + wanted / 4 { self.cut(wanted) } else { f32::INFINITY };
             let count = self.sift(cut, [f32::INFINITY; 2], 0, best);
-            ruler.measure(&best[..count], found);
+            if !measure(ruler, &best[..count], found, &mut self.patience) {
+                return false;
+            }
             found.tighten();
             prune(self, ruler, found, best);
         }
         if !last && self.len < CROWDED.min(self.patience) {
             return true;
         }
-        let mut waiting = std::mem::take(&mut self.len);
-        for rows in self.rows[..waiting].chunks(PANEL) {
-            let in_vain = ruler.measure(rows, found);
-            found.tighten_if_due();
-            if in_vain * waiting / rows.len() > self.patience {
-                return false;
-            }
-            self.patience -= in_vain;
-            waiting -= rows.len();
-        }
-        true
+        let len = std::mem::take(&mut self.len);
+        measure(ruler, &self.rows[..len], found, &mut self.patience)
     }
 
     /// Moves the rows with scores up to `cut` to `best`, and counts them. Drops the rows above their
@@ -159,4 +152,19 @@ impl Shortlist {
             high
         })
     }
+}
+
+/// Gives up as soon as the rate of rows measured in vain would exhaust `patience`.
+fn measure(ruler: &mut Ruler, rows: &[i32], found: &mut Found, patience: &mut usize) -> bool {
+    let mut waiting = rows.len();
+    for rows in rows.chunks(PANEL) {
+        found.tighten_if_due();
+        let in_vain = ruler.measure(rows, found);
+        if in_vain * waiting > patience.saturating_mul(rows.len()) {
+            return false;
+        }
+        *patience -= in_vain;
+        waiting -= rows.len();
+    }
+    true
 }

@@ -175,6 +175,27 @@ def test_pickles_hold_no_rust_object_and_load_mapped(tmp_path):
     assert_array_equal(joblib.load(tmp_path / "model", mmap_mode="r").predict_proba(frame), expected)
 
 
+def test_callbacks_see_a_fit_and_its_result():
+    class Recorder:
+        def setup(self, estimator, context): ...
+        def teardown(self, estimator, context): ...
+        def on_fit_task_begin(self, estimator, context): ...
+        def on_fit_task_end(self, estimator, context):
+            seen.append(estimator.predict([[0]])[0])
+
+    seen = []
+    KNeighborsRegressor(1).set_callbacks(Recorder()).fit(LINE, [1, 2, 3, 4]).partial_fit([[0]], [7])
+    assert seen == [1, 1, 7, 7]
+
+
+def test_undefined_distances_come_last():
+    distances, rows = (
+        NearestNeighbors(metric="correlation").fit([[1, 1], [2, 1], [1, 2]]).kneighbors([[0, 1]], 3)
+    )
+    assert_array_equal(rows, [[2, 1, 0]])
+    assert_allclose(distances, [[0, 2, np.inf]], atol=1e-15)
+
+
 def test_a_verbose_search_shows_a_bar(capsys):
     model = NearestNeighbors(verbose=True).fit(X)
     capsys.readouterr()

@@ -34,4 +34,8 @@ def test_estimator_checks(estimator, check):
 
 def test_scikit_learns_own_tests():
     swapped = [name for name in neighbors.__all__ if name != "PrototypeClassifier"]
-    run_suite(["sklearn.neighbors.tests.test_neighbors"], {"neighbors": swapped}, EXEMPTIONS)
+    run_suite(
+        [f"sklearn.neighbors.tests.test_{name}" for name in ("neighbors", "graph")],
+        {"neighbors": swapped},
+        EXEMPTIONS,
+    )
