@@ -15,7 +15,39 @@ def naive(kernel, X, Y=None):
             return naive(kernel.k1, X, Y) * naive(kernel.k2, X, Y)
         case k.Scaled():
             return kernel.scale * naive(kernel.kernel, X, Y)
+        case k.Conformal():
+            left, right = (
+                np.exp(-kernel.rates_ * _squares(A, kernel.centres_)) @ kernel.heights_ for A in (X, Y)
+            )
+            return np.outer(left, right) * naive(kernel.kernel_, X, Y)
+        case k.Invariant():
+            return naive(kernel.kernel_, X @ kernel.transform_, Y @ kernel.transform_)
+        case k.Interpolated():
+            return _interpolation(kernel, X) @ _interpolation(kernel, Y).T
+        case k.LocalityImproved():
+            return _locality(kernel, X, Y)
     return np.array([_row(kernel, x, Y) for x in X])
+
+
+def _squares(X, Y):
+    return np.square(X[:, None] - Y).sum(axis=2)
+
+
+def _interpolation(kernel, X):
+    squares = _squares(X, kernel.points_)
+    shares = _ratio(np.ones(squares.shape), squares ** (kernel.power_ / 2), 0.0)
+    shares = kernel.masses_ * np.where((squares == 0).any(axis=1, keepdims=True), squares == 0, shares)
+    return shares / shares.sum(axis=1, keepdims=True) @ kernel.factor_
+
+
+def _locality(kernel, X, Y):
+    pixels, reach = np.argwhere(np.ones(kernel.image_shape[:2])), kernel.radius + 1
+    windows = np.maximum(reach - abs(pixels[:, None] - pixels).max(axis=2), 0)
+    windows = windows.repeat(X.shape[1] // len(pixels), axis=0) / sum(
+        (2 * side + 1) ** 2 for side in range(reach)
+    )
+    sums = np.array([(((x * Y) @ windows) ** kernel.inner_degree).sum(axis=1) for x in X])
+    return (kernel.gamma * sums) ** kernel.outer_degree
 
 
 def _ratio(top, bottom, otherwise):

@@ -44,6 +44,13 @@ class Kernel:
     def chi2(gamma: float) -> Kernel: ...
     @staticmethod
     def additive_chi2() -> Kernel: ...
+    @staticmethod
+    def locality(shape: list[int], radius: int, inner: int, outer: int, gamma: float) -> Kernel: ...
+    def on_projections(self, matrix: NDArray[np.float64]) -> Kernel: ...
+    def on_bumps(self, centres: NDArray[np.float64], heights: list[float], rates: list[float]) -> Kernel: ...
+    def on_interpolation(
+        self, points: NDArray[np.float64], masses: list[float], values: NDArray[np.float64], power: float
+    ) -> Kernel: ...
     def plus(self, other: Kernel) -> Kernel: ...
     def times(self, other: Kernel) -> Kernel: ...
     def scaled(self, factor: float) -> Kernel: ...
@@ -100,6 +107,25 @@ class SvmTrainer:
         threads: int,
         progress: _Progress | None,
     ) -> SvmFit: ...
+
+_Ledger: TypeAlias = tuple[NDArray[np.float64], NDArray[np.float64], list[float]]
+
+@final
+class SvmUpdater:
+    def __new__(cls) -> SvmUpdater: ...
+    def update(
+        self,
+        trainer: SvmTrainer,
+        kernel: Kernel | Callable[[NDArray[np.uint32], NDArray[np.uint32]], NDArray[np.float64]] | None,
+        x: _Samples | None,
+        labels: NDArray[np.uint32],
+        weights: NDArray[np.float64],
+        keys: NDArray[np.uint64],
+        *,
+        ledger: _Ledger,
+        movable: NDArray[np.bool_] | None,
+        threads: int,
+    ) -> tuple[SvmFit, _Ledger]: ...
 
 @final
 class SvmFit:

@@ -81,6 +81,9 @@ impl Frame {
             },
             cost,
         };
+        if let Leaf::Local(locality) = leaf {
+            return frame(Layout::Dense, width, locality.cost());
+        }
         let merging = 256.0 * survey.nonzeros;
         let mut best = match &survey.centre {
             None => frame(
@@ -171,6 +174,16 @@ impl Frame {
                 }
             },
         )?;
+        if let Leaf::Local(locality) = self.leaf {
+            let step = input.samples.rows_per_task();
+            input.job.for_each(
+                values.chunks(step * depth).zip(norms.chunks_mut(step)),
+                |(images, norms)| {
+                    locality.diagonal(images, norms);
+                    Ok(())
+                },
+            )?;
+        }
         Ok(Rows::Dense { values, depth })
     }
 

@@ -5,6 +5,7 @@ use std::marker::PhantomData;
 use super::encoding::{Encoded, Frame, Layout};
 use super::function::{Formula, Kernel, Precision};
 use super::leaf::{Packed, Window};
+use super::maps::{Chain, all_through, through};
 use super::survey::{Lattice, Survey};
 use crate::matrix::{Buffer, Postings, Samples};
 use crate::runtime::{Job, Result};
@@ -30,7 +31,12 @@ impl Shared {
 
 impl Plan {
     pub fn new(job: Job, kernel: &Kernel, columns: Samples) -> Result<Self> {
-        let surveys = kernel.leaves.iter().map(|leaf| Survey::of(job, columns, leaf.weights()));
+        let surveys = kernel.leaves.iter().zip(&kernel.maps).map(|(leaf, chain)| {
+            let survey =
+                all_through(chain, job, columns, |columns| Survey::of(job, columns, leaf.weights()))?;
+            // Only unmapped rows are ever tested against a lattice.
+            Ok(Survey { lattice: survey.lattice.filter(|_| chain.is_empty()), ..survey })
+        });
         Ok(Self { kernel: kernel.clone(), surveys: surveys.collect::<Result<_>>()? })
     }
 
@@ -58,13 +64,19 @@ impl Plan {
         let frames = self.kernel.leaves.iter().zip(&self.surveys).map(|(leaf, survey)| {
             Frame::choose::<T>(leaf, survey, survey.lattice.and(shared.0), centre_dots)
         });
-        Evaluator { formula: self.kernel.formula.clone(), frames: frames.collect(), float: PhantomData }
+        Evaluator {
+            formula: self.kernel.formula.clone(),
+            frames: frames.collect(),
+            maps: self.kernel.maps.clone(),
+            float: PhantomData,
+        }
     }
 }
 
 pub struct Evaluator<T> {
     formula: Formula,
     frames: Vec<Frame>,
+    maps: Vec<Chain>,
     float: PhantomData<T>,
 }
 
@@ -89,7 +101,10 @@ impl<T: Real> Evaluator<T> {
     pub fn encode(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<RowSide<T>> {
         self.frames
             .iter()
-            .map(|frame| frame.encode(job, samples, indices))
+            .zip(&self.maps)
+            .map(|(frame, chain)| {
+                through(chain, job, samples, indices, |samples, indices| frame.encode(job, samples, indices))
+            })
             .collect::<Result<_>>()
             .map(RowSide)
     }

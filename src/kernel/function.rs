@@ -1,5 +1,9 @@
 //! What each kernel is, and how large and how accurate its computed values are.
 
+use std::sync::Arc;
+
+use super::local::Locality;
+use super::maps::{Chain, Map, all_through};
 use crate::ensure;
 use crate::matrix::Samples;
 use crate::runtime::{Job, Result};
@@ -26,6 +30,8 @@ pub enum Leaf {
     Chi2 { gamma: f64 },
     /// -sum (x_k - z_k)^2 / (x_k + z_k)
     AdditiveChi2,
+    /// A polynomial of products within small windows of an image. Its "norm" is k(x, x).
+    Local(Locality),
 }
 
 /// The sum over features of which a leaf is a function.
@@ -35,6 +41,7 @@ pub(super) enum Measure {
     SquaredDistance,
     Manhattan,
     ChiSquared,
+    Windows,
 }
 
 /// For two samples, |k| <= m m', and the computed k is within (r + r') m m' of the true one.
@@ -71,6 +78,7 @@ impl Leaf {
             Self::Rbf { .. } | Self::Kmod { .. } => Measure::SquaredDistance,
             Self::Laplacian { .. } => Measure::Manhattan,
             Self::Chi2 { .. } | Self::AdditiveChi2 => Measure::ChiSquared,
+            Self::Local(_) => Measure::Windows,
             _ => Measure::Dot,
         }
     }
@@ -79,10 +87,27 @@ impl Leaf {
         if let Self::Rbf { weights, .. } = self { weights.as_deref() } else { None }
     }
 
+    fn diagonals(&self, job: Job, samples: Samples) -> Result<Vec<f64>> {
+        let blocks = job.map(samples.blocks(), |rows| {
+            let diagonal = rows.map(|row| {
+                let (row, mut norm) = (samples.row(row), [0.0]);
+                match self {
+                    Self::Local(locality) => {
+                        locality.diagonal(row.to_dense(&mut vec![0.0; samples.n_features()]), &mut norm)
+                    }
+                    _ => row.for_each_nonzero(|_, value| norm[0] += value * value),
+                }
+                self.diagonal(norm[0])
+            });
+            Ok(diagonal.collect::<Vec<_>>())
+        })?;
+        Ok(blocks.concat())
+    }
+
     /// k(x, x), given |x|^2.
     fn diagonal(&self, norm: f64) -> f64 {
         match *self {
-            Self::Linear => norm,
+            Self::Linear | Self::Local(_) => norm,
             Self::Polynomial { gamma, coef0, degree } => (gamma * norm + coef0).powf(degree),
             Self::Sigmoid { gamma, coef0 } => (gamma * norm + coef0).tanh(),
             Self::Cosine => f64::from(norm > 0.0),
@@ -98,6 +123,7 @@ impl Leaf {
         let absolute_sum = || (n_features as f64 * norm).sqrt();
         let (magnitude, roundings) = match *self {
             Self::Linear => (norm.sqrt(), growth),
+            Self::Local(locality) => (norm.sqrt(), locality.growth()),
             Self::Polynomial { gamma, coef0, degree } => {
                 ((gamma.abs() * norm + coef0.abs()).powf(degree / 2.0), (1.0 + degree) * growth / 2.0)
             }
@@ -122,6 +148,7 @@ impl Leaf {
                 gamma.abs()
             }
             Self::Laplacian { gamma } | Self::Chi2 { gamma } => gamma,
+            Self::Local(locality) => locality.gamma,
             _ => 1.0,
         }
     }
@@ -181,11 +208,13 @@ impl Formula {
 pub struct Kernel {
     pub(super) formula: Formula,
     pub(super) leaves: Vec<Leaf>,
+    /// For each leaf, what is done to a sample first.
+    pub(super) maps: Vec<Chain>,
 }
 
 impl From<Leaf> for Kernel {
     fn from(leaf: Leaf) -> Self {
-        Self { formula: Formula::Leaf(0), leaves: vec![leaf] }
+        Self { formula: Formula::Leaf(0), leaves: vec![leaf], maps: vec![Chain::new()] }
     }
 }
 
@@ -199,25 +228,49 @@ impl Kernel {
     }
 
     pub fn scaled(&self, factor: f64) -> Self {
-        Self { formula: Formula::Scaled(factor, self.formula.shifted(0)), leaves: self.leaves.clone() }
+        Self { formula: Formula::Scaled(factor, self.formula.shifted(0)), ..self.clone() }
     }
 
     fn joined(&self, other: &Self, join: fn(Box<Formula>, Box<Formula>) -> Formula) -> Self {
         Self {
             formula: join(self.formula.shifted(0), other.formula.shifted(self.leaves.len())),
             leaves: [&self.leaves[..], &other.leaves].concat(),
+            maps: [&self.maps[..], &other.maps].concat(),
         }
     }
 
+    /// k(map(x), map(z))
+    pub fn after(&self, map: Map) -> Result<Self> {
+        let (map, mut kernel) = (Arc::new(map), self.clone());
+        ensure!(
+            self.leaves.iter().all(|leaf| leaf.measure() != Measure::ChiSquared),
+            "Transformed samples may be negative, and chi-squared kernels are undefined on those."
+        );
+        kernel.maps.iter_mut().for_each(|chain| chain.insert(0, map.clone()));
+        Ok(kernel)
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        self.maps.iter().any(|chain| !chain.is_empty())
+    }
+
     pub fn is_linear(&self) -> bool {
-        matches!((&self.formula, &self.leaves[..]), (Formula::Leaf(_), [Leaf::Linear]))
+        !self.is_mapped() && matches!((&self.formula, &self.leaves[..]), (Formula::Leaf(_), [Leaf::Linear]))
     }
 
     /// Refuses samples on which the kernel is not defined.
     pub fn check(&self, job: Job, samples: Samples, name: &str) -> Result<()> {
         samples.check_finite(job, name)?;
-        for weights in self.leaves.iter().filter_map(Leaf::weights) {
-            let (given, width) = (weights.len(), samples.n_features());
+        for (leaf, chain) in self.leaves.iter().zip(&self.maps) {
+            let width = chain.last().map_or(samples.n_features(), |map| map.n_outputs());
+            if let Leaf::Local(locality) = leaf {
+                let size = locality.n_features();
+                ensure!(
+                    size == width,
+                    "the kernel's images have {size} values, but {name} has {width} features"
+                );
+            }
+            let given = leaf.weights().map_or(width, <[f64]>::len);
             ensure!(
                 given == width,
                 "the kernel has {given} values of gamma, but {name} has {width} features"
@@ -239,14 +292,10 @@ impl Kernel {
 
     /// k(x, x) for every sample.
     pub fn diagonal(&self, job: Job, samples: Samples) -> Result<Vec<f64>> {
-        let blocks = job.map(samples.blocks(), |rows| {
-            let diagonal = rows.map(|row| {
-                let mut norm = 0.0;
-                samples.row(row).for_each_nonzero(|_, value| norm += value * value);
-                self.formula.value(&|leaf| self.leaves[leaf].diagonal(norm))
-            });
-            Ok(diagonal.collect::<Vec<_>>())
-        })?;
-        Ok(blocks.concat())
+        let leaves = self.leaves.iter().zip(&self.maps);
+        let leaves = leaves
+            .map(|(leaf, chain)| all_through(chain, job, samples, |samples| leaf.diagonals(job, samples)));
+        let leaves = leaves.collect::<Result<Vec<_>>>()?;
+        Ok((0..samples.n_rows()).map(|row| self.formula.value(&|leaf| leaves[leaf][row])).collect())
     }
 }

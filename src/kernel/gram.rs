@@ -77,7 +77,10 @@ impl<'a> Grams<'a> {
         let evaluator =
             if is_linear { plan.linear(sums_to_zero) } else { plan.evaluator(plan.with_itself()) };
         let centre = evaluator.centre().filter(|_| is_linear).map(<[f64]>::to_vec);
-        let double = Box::new(Computed { evaluator, samples, store: None, is_linear });
+        // Mapped features cost too much to compute each time.
+        let store =
+            kernel.is_mapped().then(|| evaluator.encode(job, samples, &all(samples.n_rows()))).transpose()?;
+        let double = Box::new(Computed { evaluator, samples, store, is_linear });
         let single = if try_single && !is_linear { Single::new(job, &plan, samples)? } else { None };
         Ok(Self { double, single, centre })
     }

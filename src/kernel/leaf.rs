@@ -121,6 +121,11 @@ impl Frame {
     }
 
     pub fn fill<T: Real>(&self, rows: &Encoded<T>, columns: &Packed<T>, window: &mut Window<T>) {
+        if let (Leaf::Local(locality), Values::Floats(Rows::Dense { values, .. }), Form::Floats(panels)) =
+            (&self.leaf, &rows.values, &columns.form)
+        {
+            return locality.fill(values, panels, window);
+        }
         let unit =
             if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
         let decay = Decay {
@@ -212,6 +217,7 @@ impl Frame {
             };
         }
         match self.leaf {
+            Leaf::Local(_) => {}
             Leaf::Linear if unit == 1.0 => {}
             Leaf::Linear | Leaf::AdditiveChi2 => {
                 let factor = constant!(if self.measure == Measure::Dot { unit } else { -1.0 });
@@ -256,7 +262,7 @@ impl Frame {
 }
 
 #[inline(always)]
-fn power<V: Copy + std::ops::Mul<Output = V>>(base: V, exponent: u32, one: V) -> V {
+pub(super) fn power<V: Copy + std::ops::Mul<Output = V>>(base: V, exponent: u32, one: V) -> V {
     match exponent {
         2 => base * base,
         3 => base * base * base,
@@ -312,6 +318,15 @@ impl<T: Real> Finish<T> for Decay<'_, T> {
     fn apply<S: Simd>(self, simd: S, sums: Vector<S, T>, row: usize, column: usize) -> Vector<S, T> {
         let (row, column) = (splat(simd, self.row_terms[row]), load(simd, &self.column_terms[column..]));
         exp2::<S, T>(simd, self.exponent(simd, sums, row, column))
+    }
+}
+
+/// Dot products, or squared distances from direct differences.
+pub(super) fn plain_sums(rows: &Rows<f64>, panels: &Panels<f64>, distances: bool, window: &mut Window<f64>) {
+    if distances {
+        float_sums(SquaredDifference(None), Unchanged, rows, panels, window);
+    } else {
+        float_sums(Dot, Unchanged, rows, panels, window);
     }
 }
 

@@ -5,7 +5,7 @@ use pyo3::prelude::*;
 
 use super::arrays::{SamplesArgument, empty_matrix};
 use super::jobs;
-use crate::kernel::{self, Leaf, Segment};
+use crate::kernel::{self, Leaf, Locality, Map, Rule, Segment};
 use crate::matrix::Samples;
 use crate::simd::Real;
 
@@ -66,6 +66,34 @@ impl Kernel {
         Self(Leaf::AdditiveChi2.into())
     }
 
+    #[staticmethod]
+    fn locality(shape: [usize; 3], radius: usize, inner: u32, outer: u32, gamma: f64) -> Self {
+        let [height, width, channels] = shape;
+        Self(Leaf::Local(Locality { height, width, channels, radius, inner, outer, gamma }).into())
+    }
+
+    /// This kernel on `matrix @ x`.
+    fn on_projections(&self, matrix: PyReadonlyArray2<f64>) -> PyResult<Self> {
+        self.after(&matrix, Rule::Project)
+    }
+
+    /// This kernel on the one feature `sum(heights * exp(-rates * |x - centres|^2))`.
+    fn on_bumps(&self, centres: PyReadonlyArray2<f64>, heights: Vec<f64>, rates: Vec<f64>) -> PyResult<Self> {
+        self.after(&centres, Rule::Bumps { heights, rates })
+    }
+
+    /// This kernel on the mean of the rows of `values`, with weights `masses * |x - points|^-power`.
+    fn on_interpolation(
+        &self,
+        points: PyReadonlyArray2<f64>,
+        masses: Vec<f64>,
+        values: PyReadonlyArray2<f64>,
+        power: f64,
+    ) -> PyResult<Self> {
+        let values = values.as_array().as_standard_layout().into_owned();
+        self.after(&points, Rule::Interpolate { power, masses, values })
+    }
+
     fn plus(&self, other: &Self) -> Self {
         Self(self.0.plus(&other.0))
     }
@@ -113,6 +141,10 @@ impl Kernel {
 }
 
 impl Kernel {
+    fn after(&self, anchors: &PyReadonlyArray2<f64>, rule: Rule) -> PyResult<Self> {
+        Ok(Self(self.0.after(Map::new(anchors.as_array().as_standard_layout().view(), rule)?)?))
+    }
+
     fn matrix_of<'py, T: Real + Element>(
         &self,
         py: Python<'py>,

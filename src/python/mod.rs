@@ -1,6 +1,7 @@
 //! The bindings: they borrow arrays, release the GIL and turn errors into exceptions.
 
 mod arrays;
+mod incremental;
 mod jobs;
 mod kernel;
 mod neighbors;

@@ -112,25 +112,7 @@ impl SvmTrainer {
         threads: usize,
         progress: Option<Py<PyAny>>,
     ) -> PyResult<SvmFit> {
-        let function = kernel.as_unbound();
-        let callback = |rows: &[u32], columns: &[u32]| -> Result<Vec<f64>> {
-            Ok(Python::attach(|py| {
-                let block = function.bind(py).call1((rows.to_pyarray(py), columns.to_pyarray(py)))?;
-                PyResult::Ok(block.extract::<PyReadonlyArray2<f64>>()?.as_array().iter().copied().collect())
-            })?)
-        };
-        // A Python kernel runs on the calling thread alone.
-        let (source, threads, stored) = match x.as_ref().map(SamplesArgument::view).transpose()? {
-            None => (Source::Callback(&callback), 1, 0),
-            Some(x) if kernel.is_none() => (Source::Precomputed(x), threads, 0),
-            Some(x) => (Source::Computed(&kernel.cast::<Kernel>()?.get().0, x), threads, x.n_stored()),
-        };
-        let set = TrainingSet {
-            source,
-            targets: targets.as_slice()?,
-            weights: weights.as_slice()?,
-            class_weights: &class_weights,
-        };
+        let (targets, weights) = (targets.as_slice()?, weights.as_slice()?);
         let warm = match &warm_start {
             Some((support, values, bound)) => Some(WarmStart {
                 support: support.as_slice()?,
@@ -139,9 +121,36 @@ impl SvmTrainer {
             }),
             None => None,
         };
-        let work = set.targets.len().saturating_mul(stored + 16 * set.targets.len());
-        jobs::run(kernel.py(), threads, work, progress, |job| svm::train(job, &set, self.0, warm).map(SvmFit))
+        let py = kernel.py();
+        with_source(kernel, x.as_ref(), targets.len(), threads, |source, threads, work| {
+            let set = TrainingSet { source, targets, weights, class_weights: &class_weights };
+            jobs::run(py, threads, work, progress, |job| svm::train(job, &set, self.0, warm).map(SvmFit))
+        })
     }
+}
+
+/// Reads the `kernel` and `x` of `SvmTrainer.train`. `run` also gets the threads that it may use, and the work.
+pub fn with_source<R>(
+    kernel: &Bound<PyAny>,
+    x: Option<&SamplesArgument>,
+    n_samples: usize,
+    threads: usize,
+    run: impl FnOnce(Source, usize, usize) -> PyResult<R>,
+) -> PyResult<R> {
+    let function = kernel.as_unbound();
+    let callback = |rows: &[u32], columns: &[u32]| -> Result<Vec<f64>> {
+        Ok(Python::attach(|py| {
+            let block = function.bind(py).call1((rows.to_pyarray(py), columns.to_pyarray(py)))?;
+            PyResult::Ok(block.extract::<PyReadonlyArray2<f64>>()?.as_array().iter().copied().collect())
+        })?)
+    };
+    // A Python kernel runs on the calling thread alone.
+    let (source, threads, stored) = match x.map(SamplesArgument::view).transpose()? {
+        None => (Source::Callback(&callback), 1, 0),
+        Some(x) if kernel.is_none() => (Source::Precomputed(x), threads, 0),
+        Some(x) => (Source::Computed(&kernel.cast::<Kernel>()?.get().0, x), threads, x.n_stored()),
+    };
+    run(source, threads, n_samples.saturating_mul(stored + 16 * n_samples))
 }
 
 /// A trained SVM in LIBSVM's layout and signs. Vectors have one entry per pair of classes.
@@ -293,5 +302,6 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<Formulation>()?;
     module.add_class::<SvmTrainer>()?;
     module.add_class::<SvmFit>()?;
+    module.add_class::<super::incremental::SvmUpdater>()?;
     module.add_class::<SvmModel>()
 }

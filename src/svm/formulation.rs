@@ -1,7 +1,8 @@
 //! The kinds of SVM as instances of the one dual problem, scaled as LIBSVM scales them.
 
 use super::solver::{
-    Extremes, Limits, Problem, Solution, State, Stop, Tolerance, Variables, Work, Workspace, solve,
+    Extremes, Limits, Problem, Route, Solution, State, Stop, Tolerance, Variables, Work, Workspace, resume,
+    solve,
 };
 use crate::kernel::Grams;
 use crate::runtime::{Error, Job, Result};
@@ -164,11 +165,8 @@ impl Formulation {
         limits: Limits,
         workspace: &mut Workspace,
     ) -> Result<Machine> {
-        let has_weight = |sign: f64| {
-            points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0)
-        };
-        if self.is_classifier() && !(has_weight(1.0) && has_weight(-1.0)) {
-            return Ok(Machine::constant(points, f64::from(has_weight(1.0)) - f64::from(has_weight(-1.0))));
+        if let Some(machine) = self.without_a_class(points) {
+            return Ok(machine);
         }
         let (problem, tol) = (self.problem(points), limits.tol);
         let start = match start {
@@ -197,6 +195,38 @@ impl Formulation {
             }));
         }
         Ok(self.machine(&problem, solution, tol))
+    }
+
+    /// Updates a C-SVM's solution, as [`resume`] does.
+    #[allow(clippy::too_many_arguments, reason = "those of `train`, with the start in two parts")]
+    pub fn resume(
+        self,
+        job: Job,
+        grams: &Grams,
+        points: &Points,
+        known: &State,
+        route: Route,
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<Machine> {
+        crate::ensure!(
+            matches!(self, Self::CSvc { .. }) && self.bound().is_finite(),
+            "only a soft hinge loss can be updated"
+        );
+        if let Some(machine) = self.without_a_class(points) {
+            return Ok(machine);
+        }
+        let problem = self.problem(points);
+        Ok(self.machine(&problem, resume(job, grams, &problem, known, route, limits, workspace)?, limits.tol))
+    }
+
+    /// The constant classifier, if a class has no weight.
+    fn without_a_class(self, points: &Points) -> Option<Machine> {
+        let has_weight = |sign: f64| {
+            points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0)
+        };
+        (self.is_classifier() && !(has_weight(1.0) && has_weight(-1.0)))
+            .then(|| Machine::constant(points, f64::from(has_weight(1.0)) - f64::from(has_weight(-1.0))))
     }
 
     fn machine(self, problem: &Problem, solution: Solution, tol: f64) -> Machine {

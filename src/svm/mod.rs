@@ -2,12 +2,14 @@
 
 mod duplicates;
 mod formulation;
+mod incremental;
 mod model;
 mod probability;
 pub mod solver;
 mod train;
 
 pub use formulation::Formulation;
+pub use incremental::{Ledger, Members, Updater};
 pub use model::{Basis, Coefficients, Model, Output};
 pub use probability::Sigmoid;
 pub use train::{Fit, Outcome, Settings, Source, TrainingSet, WarmStart, train};

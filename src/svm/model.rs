@@ -44,6 +44,15 @@ impl Coefficients {
         Ok(())
     }
 
+    /// Corrects intercepts that were found with a linear kernel about `centre`. It uses the very weights that
+    /// will predict, so that their rounding errors cancel the offset too.
+    pub(super) fn undo_centring(&mut self, centre: &[f64], samples: Samples, support: &[u32]) {
+        let weights = linear_weights(self, samples, support);
+        for (intercept, weights) in self.intercepts.iter_mut().zip(weights.columns()) {
+            *intercept -= weights.iter().zip(centre).map(|(weight, centre)| weight * centre).sum::<f64>();
+        }
+    }
+
     /// Each class's support vectors, and the pair that each row of coefficients serves for them.
     fn classes(&self) -> Vec<(Range<usize>, Vec<usize>)> {
         let mut served = vec![vec![0; self.values.nrows()]; self.counts.len()];

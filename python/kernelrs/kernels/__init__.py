@@ -2,6 +2,7 @@
 
 from kernelrs._reexport import publish
 from kernelrs.kernels._base import Kernel, Product, Scaled, Sum
+from kernelrs.kernels._learned import Conformal, Interpolated, Invariant, LocalityImproved
 from kernelrs.kernels._leaves import (
     KMOD,
     RBF,
@@ -33,10 +34,14 @@ __all__ = [
     "RBF",
     "AdditiveChi2",
     "Chi2",
+    "Conformal",
     "Cosine",
+    "Interpolated",
+    "Invariant",
     "Kernel",
     "Laplacian",
     "Linear",
+    "LocalityImproved",
     "Polynomial",
     "Product",
     "Scaled",

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import scipy.sparse as sp
@@ -28,11 +28,14 @@ from kernelrs._validation import (
 )
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._leaves import GAMMA, VarianceOverflowError
-from kernelrs.kernels._names import KERNEL, fitted_kernel, is_plain_callable, is_precomputed
+from kernelrs.kernels._names import BY_NAME, KERNEL, fitted_kernel, is_plain_callable, is_precomputed
 from kernelrs.svm import _function_kernel as function_kernel
 
 C_RULE = rules.number(0, brackets="(]")
 NU_RULE = rules.number(0, 1, "(]")
+COMPUTED_KERNEL = rules.one_of(*BY_NAME) | rules.CALLABLE
+# An earlier solution's support, coefficients and bound.
+Start: TypeAlias = tuple[NDArray[np.uint32], Doubles, float]
 
 COMMON_PARAMETERS = """\
 kernel : str, Kernel or callable, default="rbf"
@@ -67,6 +70,16 @@ kernel : str, Kernel or callable, default="rbf"
         The kernel, with gamma as a number.
     kkt_gap_, objective_, margin_ : ndarray of shape (n_pairs,)
         The optimality gap in float64, the dual objective as LIBSVM reports it, and 1 / |w|."""
+
+
+def without(parameters: Mapping[str, rules.Rule], *names: str) -> dict[str, rules.Rule]:
+    return {name: rule for name, rule in parameters.items() if name not in names}
+
+
+def pair_number(own: NDArray[Any], other: NDArray[Any], n_classes: int) -> NDArray[Any]:
+    """The position of a pair of classes in LIBSVM's order."""
+    first, second = np.minimum(own, other), np.maximum(own, other)
+    return np.asarray(first * n_classes - first * (first + 1) // 2 + second - first - 1)
 
 
 class BaseSVM(ProgressMixin, Estimator):
@@ -143,14 +156,27 @@ class BaseSVM(ProgressMixin, Estimator):
         weights = validate_weights(sample_weight, n_samples)
         targets, class_weights = self._targets(y, weights)
         self.kernel_ = self._fitted_kernel(X, targets, weights, threads)
+        start = earlier if earlier and self.shape_fit_[0] <= n_samples else None
+        return self._solve(X, targets, weights, class_weights, start, report)
+
+    def _solve(
+        self,
+        X: Any,
+        targets: Doubles,
+        weights: Doubles,
+        class_weights: list[float],
+        start: Start | None,
+        report: Report | None,
+    ) -> str | None:
+        """Trains with the fitted kernel, and sets the attributes. Returns why it stopped early."""
         formulation = self._formulation()
         fit = self._trainer(formulation).train(
             *self._kernel_source(X),
             targets,
             weights,
             class_weights=class_weights,
-            warm_start=earlier if earlier and self.shape_fit_[0] <= n_samples else None,
-            threads=threads,
+            warm_start=start,
+            threads=thread_count(self.n_jobs),
             progress=report,
         )
         self._adopt(fit, X, formulation)
@@ -168,7 +194,7 @@ class BaseSVM(ProgressMixin, Estimator):
             solver=getattr(self, "solver", "auto"),
         )
 
-    def _earlier_solution(self) -> tuple[NDArray[np.uint32], Doubles, float] | None:
+    def _earlier_solution(self) -> Start | None:
         if not (self.warm_start and hasattr(self, "support_")):
             return None
         return self.support_.astype(np.uint32), self._core_coefficients(), self._bound
@@ -251,30 +277,34 @@ class BaseSVM(ProgressMixin, Estimator):
             or np.ndim(self.intercept_) != 1
         ):
             raise ValueError(f"The internal representation of {type(self).__name__} was altered")
-        basis: Any = self.support_.tolist(), self.shape_fit_[0]
+        basis: Any
         if isinstance(self.kernel_, Kernel):
             vectors = (
                 as_matrix(self.support_vectors_) if len(self.support_) else np.empty((0, self.shape_fit_[1]))
             )
             basis = self.kernel_._compiled(), to_core(vectors)
-        elif (
-            self._function_basis is not None
-            and (kept := function_kernel.count(self._function_basis)) < basis[1]
-        ):
-            basis = list(range(kept)), kept
+        else:
+            basis = self._columns()
         intercepts = (self._sign() * np.asarray(self.intercept_)).tolist()
         counts, threads = self._n_support.tolist(), thread_count(self.n_jobs)
         return _core.SvmModel(
             basis, counts, self._core_coefficients(), intercepts, self._sigmoids.tolist(), threads=threads
         )
 
-    def _apply(self, X: MatrixLike, output: str) -> Doubles:
+    def _columns(self) -> tuple[list[int], int]:
+        """Where the support vectors are in a row of given kernel values, and the width of that row."""
+        width = self.shape_fit_[0]
+        if self._function_basis is not None and (kept := function_kernel.count(self._function_basis)) < width:
+            return list(range(kept)), kept
+        return self.support_.tolist(), width
+
+    def _apply(self, X: MatrixLike, output: str, *, validate: bool = True) -> Doubles:
         model: _core.SvmModel = self._handle()
         threads = thread_count(self.n_jobs)
         if self._function_basis is not None:
             blocks = function_kernel.row_blocks(self.kernel_, X, self._function_basis)
             return np.concatenate([model.apply(block, output, threads) for block in blocks])
-        X = validate_samples(self, X, reset=False)
+        X = validate_samples(self, X, reset=False) if validate else X
         if not isinstance(X, np.ndarray) and not sp.issparse(self.support_vectors_):
             raise ValueError(f"cannot use sparse input in {type(self).__name__!r} trained on dense data")
         return model.apply(to_core(X), output, threads)
@@ -307,8 +337,7 @@ class BaseSVM(ProgressMixin, Estimator):
         values, n_classes = sp.coo_array(self.dual_coef_), len(self._n_support)
         own = np.repeat(np.arange(n_classes), self._n_support)[values.col]
         other = values.row + (values.row >= own)
-        first, second = np.minimum(own, other), np.maximum(own, other)
-        pair = first * n_classes - first * (first + 1) // 2 + second - first - 1
+        pair = pair_number(own, other, n_classes)
         return sp.csr_array(
             (values.data, (pair, values.col)), (max(1, math.comb(n_classes, 2)), values.shape[1])
         )

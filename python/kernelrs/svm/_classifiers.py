@@ -11,8 +11,14 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
-from kernelrs._validation import Doubles, MatrixLike, class_weights, encode_labels, validate_target
-from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM
+from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, encode_labels, validate_target
+from kernelrs.kernels._bound import bands
+from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM, pair_number
+
+
+def margins_of(decisions: Doubles, labels: NDArray[Any]) -> Doubles:
+    """y f(x) against each other class, from what `_own_decisions` returns."""
+    return np.where(np.arange(len(decisions))[:, None] >= labels, decisions, -decisions)
 
 
 class BaseSVC(ClassifierMixin, BaseSVM):
@@ -44,6 +50,17 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             if self._wants_probabilities()
             else None
         )
+
+    def _own_decisions(self, X: Matrix, labels: NDArray[Any]) -> Doubles:
+        """For valid samples, their decision values in the layout of `dual_coef_` and LIBSVM's signs."""
+        n_classes, own = len(self.classes_), labels.astype(np.intp)[:, None]
+        other = np.arange(n_classes - 1) + (np.arange(n_classes - 1) >= own)
+        pairs = pair_number(own, other, n_classes)
+        decisions = [
+            np.take_along_axis(self._apply(X[band], "pairs", validate=False), pairs[band], axis=1)
+            for band in bands(len(labels), len(self.intercept_))
+        ]
+        return np.ascontiguousarray(np.concatenate(decisions).T)
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """For two classes a vector, positive for the second. Otherwise a column per class or per pair."""

@@ -8,7 +8,7 @@ use super::level::{Goal, Level};
 use super::problem::merged;
 use super::rows::{KernelRows, Packed, cache_size};
 use super::run::{Limits, Run, Stop, Tolerance, Work, overflow};
-use super::{Extremes, Problem, Variables};
+use super::{Extremes, Problem, Route, Variables};
 use crate::kernel::{Gram, Grams, Single, all, gather};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
@@ -60,17 +60,8 @@ pub fn solve(
     limits: Limits,
     workspace: &mut Workspace,
 ) -> Result<Solution> {
-    let mut variables = problem.variables.clone();
-    if let Some(known) = known {
-        variables.b.clone_from(&known.b);
-        for variable in 0..variables.len() {
-            variables.g[variable] -=
-                known.outputs[variable] + variables.shift_of(variable) * known.b[variable];
-        }
-    }
-    let errors = known.map_or_else(|| vec![0.0; variables.len()], |known| known.errors.clone());
-    let run = Run::new(job, limits, tolerance, &problem.variables.g);
-    let mut descent = Descent { run, problem, exact: &*grams.double, variables, errors, start: Some(start) };
+    let mut descent = Descent::new(job, grams, problem, known, tolerance, limits);
+    descent.start = Some(start);
     if let Some(single) = &grams.single {
         descent.in_single(single, workspace)?;
     }
@@ -78,6 +69,58 @@ pub fn solve(
         descent.in_double(workspace)?;
     }
     Ok(descent.into_solution())
+}
+
+/// Solves from the solution of a problem that differs in a few variables, and leaves every output exact.
+/// The outputs of `known` are exact too, unless they have an error, in which case they are computed here.
+pub fn resume(
+    job: Job,
+    grams: &Grams,
+    problem: &Problem,
+    known: &State,
+    route: Route,
+    limits: Limits,
+    workspace: &mut Workspace,
+) -> Result<Solution> {
+    let tolerance = Tolerance::Absolute(limits.tol);
+    let mut descent = Descent::new(job, grams, problem, Some(known), tolerance, limits);
+    let mut unknown = all(known.b.len());
+    unknown.retain(|&v| known.errors[v as usize] != 0.0);
+    if !unknown.is_empty() {
+        descent.recompute(&unknown)?;
+    }
+    let Variables { b, lower, upper, .. } = &descent.variables;
+    let mut strays = (0..b.len()).filter(|&v| (b[v] < lower[v]) | (b[v] > upper[v]));
+    let route = match route {
+        Route::Path { mover, .. } if strays.any(|v| v != mover) => Route::Descent { nearby: false },
+        Route::Within(_) if strays.next().is_some() => Route::Descent { nearby: false },
+        route => route,
+    };
+    let mut guess = None;
+    if let Route::Descent { nearby: false } = route {
+        let (state, start) = (descent.state(), problem.feasible(&known.b));
+        let solved =
+            solve(job, grams, problem, (start, Some(&state)), tolerance, limits, &mut Workspace::default())?;
+        (descent.run.work, guess) = (solved.work, Some(solved.state.b));
+    }
+    let rows = KernelRows::new(descent.exact, problem.samples.clone(), &mut []);
+    let mut level = Level::new(std::mem::take(&mut descent.variables), rows, &mut workspace.square);
+    let run = &mut descent.run;
+    let arrived = match route {
+        Route::Path { mover, keys, trail } => level.follow(run, mover, keys, trail)?,
+        Route::Within(members) => members.is_empty() || level.solve_within(run, members).map(|()| true)?,
+        Route::Descent { .. } => false,
+    };
+    if !arrived {
+        let guess = guess.unwrap_or_else(|| level.variables.b.clone());
+        level.settle(run, problem, &guess)?;
+    }
+    descent.variables = level.variables;
+    if descent.variables.g.iter().all(|g| g.is_finite()) {
+        Ok(descent.into_solution())
+    } else {
+        Err(overflow())
+    }
 }
 
 struct Descent<'a> {
@@ -90,7 +133,28 @@ struct Descent<'a> {
     start: Option<Vec<f64>>,
 }
 
-impl Descent<'_> {
+impl<'a> Descent<'a> {
+    fn new(
+        job: Job<'a>,
+        grams: &'a Grams,
+        problem: &'a Problem,
+        known: Option<&State>,
+        tolerance: Tolerance,
+        limits: Limits,
+    ) -> Self {
+        let mut variables = problem.variables.clone();
+        if let Some(known) = known {
+            variables.b.clone_from(&known.b);
+            for variable in 0..variables.len() {
+                variables.g[variable] -=
+                    known.outputs[variable] + variables.shift_of(variable) * known.b[variable];
+            }
+        }
+        let errors = known.map_or_else(|| vec![0.0; variables.len()], |known| known.errors.clone());
+        let run = Run::new(job, limits, tolerance, &problem.variables.g);
+        Self { run, problem, exact: &*grams.double, variables, errors, start: None }
+    }
+
     fn gap(&self) -> f64 {
         Extremes::gap(self.variables.extremes())
     }
@@ -231,6 +295,17 @@ impl Descent<'_> {
         Ok(within_bounds)
     }
 
+    fn state(&self) -> State {
+        let variables = &self.variables;
+        let output =
+            |v: usize| self.problem.variables.g[v] - variables.g[v] - variables.shift_of(v) * variables.b[v];
+        State {
+            b: variables.b.clone(),
+            outputs: (0..variables.len()).map(output).collect(),
+            errors: self.errors.clone(),
+        }
+    }
+
     fn into_solution(self) -> Solution {
         let stop = match self.run.stop {
             Some(Stop::MaxIter) => Stop::MaxIter,
@@ -240,8 +315,6 @@ impl Descent<'_> {
         let (variables, objective) = (&self.variables, self.objective());
         let shifted = |v: usize| self.problem.variables.g[v] - variables.g[v];
         let squared_norm = (0..variables.len()).map(|v| variables.b[v] * shifted(v)).sum();
-        let outputs =
-            (0..variables.len()).map(|v| shifted(v) - variables.shift_of(v) * variables.b[v]).collect();
         Solution {
             multipliers: variables.multipliers(),
             extremes: variables.extremes(),
@@ -250,7 +323,7 @@ impl Descent<'_> {
             kernel_scale: self.run.kernel_scale,
             stop,
             work: self.run.work,
-            state: State { b: self.variables.b, outputs, errors: self.errors },
+            state: self.state(),
         }
     }
 }

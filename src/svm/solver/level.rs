@@ -29,11 +29,11 @@ const ACTIVE_SHARE: f64 = 0.02;
 
 pub struct Level<'a, T> {
     pub variables: Variables,
-    rows: KernelRows<'a, T>,
-    freedom: Freedom,
+    pub rows: KernelRows<'a, T>,
+    pub freedom: Freedom,
     /// The last working set, and memory for its Gram matrix.
     working: Vec<u32>,
-    square: &'a mut Buffer<u8>,
+    pub square: &'a mut Buffer<u8>,
     /// How much the objective has fallen.
     gain: f64,
 }
@@ -196,7 +196,7 @@ impl<'a, T: Real> Level<'a, T> {
         Ok((members, set.b))
     }
 
-    fn solve_smaller_level(&mut self, run: &mut Run, members: Vec<u32>, target: f64) -> Result<Change> {
+    pub fn solve_smaller_level(&mut self, run: &mut Run, members: Vec<u32>, target: f64) -> Result<Change> {
         let mut variables = self.variables.subset(&members);
         let kept = variables.renumber_columns(self.rows.samples.len());
         let likely = union(gather(&variables.column, &Freedom::of(&variables).free()), Vec::new());
@@ -206,7 +206,7 @@ impl<'a, T: Real> Level<'a, T> {
     }
 
     /// Sets some variables and updates every g. Returns the columns that changed, and by how much.
-    fn apply(&mut self, run: &mut Run, (members, values): Change) -> Result<(Vec<u32>, Vec<f64>)> {
+    pub fn apply(&mut self, run: &mut Run, (members, values): Change) -> Result<(Vec<u32>, Vec<f64>)> {
         let variables = &mut self.variables;
         // The variable, its change and its g before.
         let mut moves = Vec::with_capacity(members.len().min(LARGEST_SET));
@@ -230,7 +230,7 @@ impl<'a, T: Real> Level<'a, T> {
     }
 }
 
-fn union(mut members: Vec<u32>, others: Vec<u32>) -> Vec<u32> {
+pub fn union(mut members: Vec<u32>, others: Vec<u32>) -> Vec<u32> {
     members.extend(others);
     members.sort_unstable();
     members.dedup();

@@ -5,7 +5,7 @@
 //!
 //! From the outside in: `certificate` alternates float32 descents with float64 checks; `level` shrinks by
 //! recursion and picks working sets; `rows` keeps g up to date; `dense` solves a working set by `smo` and,
-//! when that crawls, by `newton`.
+//! when that crawls, by `newton`. `policy` has the classical working sets, and `path` updates a solution.
 
 #![allow(clippy::neg_cmp_op_on_partial_ord, reason = "a negated test also ends a loop on NaN")]
 
@@ -15,6 +15,7 @@ mod dense;
 mod factor;
 mod level;
 mod newton;
+mod path;
 mod policy;
 mod problem;
 mod rows;
@@ -22,7 +23,8 @@ mod run;
 mod selection;
 mod smo;
 
-pub use certificate::{Solution, State, Workspace, solve};
+pub use certificate::{Solution, State, Workspace, resume, solve};
+pub use path::{Route, Trail};
 pub use policy::Policy;
 pub use problem::{Extremes, Problem, Variables};
 pub use run::{Limits, Stop, Tolerance, Work};

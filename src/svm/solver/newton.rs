@@ -43,10 +43,7 @@ pub fn descend<T: Real>(
     let (start_b, start_g) = (variables.b.clone(), variables.g.clone());
     let mut method = ActiveSet::new(square, variables);
     let free: Vec<usize> = (0..square.len).filter(|&variable| method.variables.is_free(variable)).collect();
-    for joining in free.chunks(JOINING) {
-        method.join(joining);
-        run.job.check()?;
-    }
+    method.join_all(run, &free)?;
     let (mut steps, mut spent, mut idle) = (0, 0.0, 0);
     let mut may_step = |basis: usize| -> Result<bool> {
         (steps, spent) = (steps + 1, spent + step_cost(basis));
@@ -106,21 +103,21 @@ enum Drive {
     Done,
 }
 
-struct ActiveSet<'a, T> {
-    square: Square<'a, T>,
-    variables: &'a mut Variables,
+pub struct ActiveSet<'a, T> {
+    pub square: Square<'a, T>,
+    pub variables: &'a mut Variables,
     /// The b for which `variables.g` holds.
     current: Vec<f64>,
-    basis: Vec<usize>,
-    factor: Factor,
+    pub basis: Vec<usize>,
+    pub factor: Factor,
     /// The constant added within each group.
-    lift: f64,
+    pub lift: f64,
     /// The variables outside the basis that have moved since g was brought up to date.
     moved: Vec<usize>,
 }
 
 impl<'a, T: Real> ActiveSet<'a, T> {
-    fn new(square: Square<'a, T>, variables: &'a mut Variables) -> Self {
+    pub fn new(square: Square<'a, T>, variables: &'a mut Variables) -> Self {
         let trace: f64 = (0..square.len).map(|variable| square.row(variable)[variable].widen().abs()).sum();
         let lift = if trace > 0.0 { 0.1 * trace / square.len as f64 } else { 1.0 };
         Self {
@@ -143,13 +140,20 @@ impl<'a, T: Real> ActiveSet<'a, T> {
         self.basis.iter().map(|&member| self.entry(variable, member)).collect()
     }
 
+    /// A variable's column against the basis, solved forward.
+    pub fn solved_column(&self, variable: usize) -> Vec<f64> {
+        let mut column = self.column(variable);
+        self.factor.forward(&mut [&mut column]);
+        column
+    }
+
     /// A smaller squared pivot is rounding error.
     fn least_pivot(&self, variable: usize) -> f64 {
         100.0 * T::ROUNDING * self.entry(variable, variable).abs()
     }
 
     /// Adds a variable to the basis, given its column's forward solution, unless the column is dependent.
-    fn admit(&mut self, variable: usize, column: &[f64]) -> bool {
+    pub fn admit(&mut self, variable: usize, column: &[f64]) -> bool {
         let pivot = self.factor.pivot(column, self.entry(variable, variable));
         let independent = pivot > self.least_pivot(variable);
         if independent {
@@ -158,6 +162,13 @@ impl<'a, T: Real> ActiveSet<'a, T> {
             self.basis.push(variable);
         }
         independent
+    }
+
+    pub fn join_all(&mut self, run: &Run, variables: &[usize]) -> Result<()> {
+        variables.chunks(JOINING).try_for_each(|joining| {
+            self.join(joining);
+            run.job.check()
+        })
     }
 
     fn join(&mut self, joining: &[usize]) {
@@ -178,7 +189,7 @@ impl<'a, T: Real> ActiveSet<'a, T> {
 
     /// The basis' direction d with K d level with the vector whose forward solution is given, and with the
     /// given sum in each group. Also returns the curvature that keeping those sums adds.
-    fn direction(&self, mut solution: Vec<f64>, sums: [f64; 2]) -> (Vec<f64>, f64) {
+    pub fn direction(&self, mut solution: Vec<f64>, sums: [f64; 2]) -> (Vec<f64>, f64) {
         let [first, second] = &self.factor.solved;
         let [a, b, c, x, y] = vectorized!(|simd| [
             dot(simd, first, first),
@@ -210,7 +221,7 @@ impl<'a, T: Real> ActiveSet<'a, T> {
     }
 
     /// Moves the basis by up to `length` times `direction`. Returns the length, and drops a member that blocks.
-    fn advance(&mut self, direction: &[f64], mut length: f64) -> (f64, bool) {
+    pub fn advance(&mut self, direction: &[f64], mut length: f64) -> (f64, bool) {
         let mut blocker = None;
         for (position, (&member, &rate)) in self.basis.iter().zip(direction).enumerate() {
             if rate.abs() * length > self.variables.room(member, rate) {
@@ -292,8 +303,7 @@ impl<'a, T: Real> ActiveSet<'a, T> {
         if excess.is_some_and(|excess| !(4.0 * excess > target)) {
             return Drive::Needless;
         }
-        let mut column = self.column(variable);
-        self.factor.forward(&mut [&mut column]);
+        let column = self.solved_column(variable);
         if let Some(excess) = excess {
             let sums = [0, 1].map(|other| -sign * f64::from(other == group));
             let (direction, extra) = self.direction(column.iter().map(|value| -sign * value).collect(), sums);

@@ -1,0 +1,81 @@
+"""Guard vectors (Yang and Ahuja 2000): the samples that some separating hyperplane touches."""
+
+import itertools
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kernelrs._validation import Doubles, MatrixLike, as_matrix, encode_labels, validate_target
+from kernelrs.kernels._bound import dense_doubles
+
+# Margins within this of zero count as touching. The classes' means are 1 apart on the same scale.
+_TOUCHING = 1e-7
+
+
+def guard_vectors(X: MatrixLike, y: ArrayLike) -> NDArray[np.intp]:
+    """The rows that can be support vectors of a linear hard-margin SVM, found by linear programs.
+
+    Training on these rows alone gives the same model. With more than two classes, they are those of any pair.
+
+    Parameters
+    ----------
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+
+    Returns
+    -------
+    ndarray of int, ascending
+
+    Raises
+    ------
+    ValueError
+        If no hyperplane separates two of the classes.
+    """
+    samples = dense_doubles(as_matrix(X))
+    classes, labels = encode_labels(validate_target(guard_vectors, y, len(samples)))
+    if len(classes) < 2:
+        raise ValueError("guard_vectors needs at least two classes, but y has only one class.")
+    is_guard = np.zeros(len(samples), dtype=bool)
+    for first, second in itertools.combinations(range(len(classes)), 2):
+        rows = np.flatnonzero((labels == first) | (labels == second))
+        found = _guards(samples[rows], np.where(labels[rows] == first, 1.0, -1.0))
+        if found is None:
+            raise ValueError(
+                f"The classes {classes[first]} and {classes[second]} are not linearly separable."
+            )
+        is_guard[rows[found]] = True
+    return np.flatnonzero(is_guard)
+
+
+def _guards(X: Doubles, signs: Doubles) -> NDArray[np.bool_] | None:
+    """Minimises each row's margin over the separating hyperplanes, or returns None if there are none.
+
+    Each program has only the constraints that have mattered so far, and gains those that its answer breaks.
+    """
+    from scipy.optimize import linprog
+
+    X = X - X.mean(axis=0)
+    X /= np.where(X.any(axis=0), abs(X).max(axis=0), 1)
+    margins_of = signs[:, None] * np.column_stack([X, np.ones(len(X))])
+    # This equation, which is ours, rules out w = 0.
+    scale = np.append(X[signs > 0].mean(axis=0) - X[signs < 0].mean(axis=0), 0)
+    is_guard, matters = np.zeros(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
+    for row in np.argsort(margins_of @ scale):
+        while not is_guard[row]:
+            rows = np.append(np.flatnonzero(matters), row)
+            result = linprog(
+                margins_of[row], -margins_of[rows], np.zeros(len(rows)), [scale], [1], bounds=(None, None)
+            )
+            if result.status == 2:
+                return None
+            if result.x is None or result.status != 0:
+                raise ValueError(f"A linear program failed: {result.message}")
+            margins = margins_of @ result.x
+            if margins[row] > _TOUCHING:
+                break
+            margins_left = np.where(matters, 0, margins)
+            if margins_left.min() < -_TOUCHING:
+                matters[margins_left.argmin()] = True
+            else:
+                is_guard |= margins <= _TOUCHING
+    return is_guard if is_guard.any() else None

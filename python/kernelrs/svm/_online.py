@@ -1,0 +1,121 @@
+"""A classifier that sees a stream once, and keeps only its support vectors."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils import check_random_state
+
+from kernelrs import _parameters as rules
+from kernelrs._progress import Report
+from kernelrs.svm._stream import Rows, StreamSVC
+
+# Samples are taken in so many at a time, or this share of those held if that is more.
+_LEAST_BLOCK, _BLOCK_SHARE = 256, 4
+
+
+class OnlineSVC(StreamSVC):
+    """An approximate `SVC` in one pass, in the manner of LASVM (Bordes, Ertekin, Weston and Bottou 2005).
+
+    Each block of samples joins the support vectors, the solver resumes on them, and whatever is then no
+    support vector is dropped. The result depends on the order, and is optimal over the samples kept.
+
+    Parameters
+    ----------
+    budget : int, default=None
+        The most support vectors to keep. The worst misclassified go first, and then the least weighty.
+    n_epochs : int, default=1
+        Passes that `fit` makes. Without a budget, more of them reach the batch solution.
+    shuffle : bool, default=True
+        Whether `fit` takes the samples in random order. `partial_fit` takes them as they come.
+    random_state : int or RandomState, default=None
+    C, kernel, degree, gamma, coef0, shrinking, tol, cache_size, class_weight, max_iter, max_time
+    decision_function_shape, break_ties, verbose, n_jobs
+        As for `SVC`, but C is finite and the kernel is not "precomputed". Limits apply to each block.
+
+    Attributes
+    ----------
+    support_ : ndarray
+        Numbered in order of arrival.
+    n_samples_seen_ : int
+    gamma_ : float
+        The other attributes are those of `SVC`.
+    """
+
+    _rules: ClassVar = {
+        **StreamSVC._rules,
+        "budget": rules.NONE | rules.integer(2),
+        "n_epochs": rules.integer(1),
+        "shuffle": rules.BOOLEAN,
+        "random_state": rules.RANDOM_STATE,
+        "verbose": rules.VERBOSE,
+    }
+    budget: int | None
+    n_epochs: int
+    shuffle: bool
+    random_state: Any
+
+    def __init__(
+        self,
+        *,
+        budget: int | None = None,
+        n_epochs: int = 1,
+        shuffle: bool = True,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: float = 200,
+        class_weight: dict[Any, float] | str | None = None,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        max_time: float | None = None,
+        random_state: int | np.random.RandomState | None = None,
+        verbose: bool | int = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self._store(locals())
+
+    def _learn(self, new: Rows, report: Report | None, *, whole: bool) -> str | None:
+        if self.budget is not None and self.budget < len(self.classes_):
+            raise ValueError(f"budget={self.budget} is too small for {len(self.classes_)} classes.")
+        count, epochs, early_stop = len(new.keys), self.n_epochs if whole else 1, None
+        random = check_random_state(self.random_state)
+        for epoch in range(epochs):
+            order, done = random.permutation(count) if whole and self.shuffle else np.arange(count), 0
+            while done < count:
+                held = self._held()
+                block = order[done : done + max(_LEAST_BLOCK, len(held.keys) // _BLOCK_SHARE)]
+                done += len(block)
+                if epoch > 0:
+                    block = block[~np.isin(new.keys[block], held.keys)]
+                early_stop = self._absorb(held.joined(new.take(block)))
+                if report and report("block", (epoch + done / count) / epochs, self.kkt_gap_.max()):
+                    return "callback"
+        return early_stop
+
+    def _absorb(self, rows: Rows) -> str | None:
+        rows, early_stop = self._update(rows)
+        while self.budget is not None and len(self.support_) > self.budget:
+            rows = rows.take(np.flatnonzero(rows.coefficients.any(axis=0)))
+            weights = rows.weights.copy()
+            weights[_least_useful(rows)[: len(self.support_) - self.budget]] = 0
+            rows, early_stop = self._update(rows._replace(weights=weights))
+        if len(self.support_):
+            self._hold(rows.take(np.flatnonzero(rows.coefficients.any(axis=0))))
+        else:
+            # With one class so far, any sample may become a support vector.
+            self._hold(rows.take(np.arange(len(rows.keys))[-(self.budget or 0) :]))
+        return early_stop
+
+
+def _least_useful(rows: Rows) -> NDArray[np.intp]:
+    """Support vectors in the order in which to drop them. Each class's best comes at the end."""
+    worst = rows.margins().min(axis=0)
+    order = np.lexsort((worst, abs(rows.coefficients).sum(axis=0), np.minimum(worst, 0)))
+    best = len(order) - 1 - np.unique(rows.labels[order[::-1]], return_index=True)[1]
+    return np.concatenate([np.delete(order, best), order[best]])

@@ -1,0 +1,159 @@
+import itertools
+
+import numpy as np
+import pytest
+from naive_kernels import naive
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.optimize import linprog
+from scipy.sparse.csgraph import connected_components
+from sklearn.datasets import make_circles
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import adjusted_rand_score
+from sklearn.svm import LinearSVC
+from svm_reference import blobs, gaps_and_objectives
+
+from kernelrs import kernels as k
+from kernelrs import svm
+from kernelrs.cluster import SupportVectorClustering
+
+
+@pytest.mark.parametrize("solver", ["smo", "chunking", "osuna", "svmlight"])
+@pytest.mark.parametrize(
+    "options", [{"C": 5}, {"shrinking": False, "loss": "squared_hinge"}, {"kernel": "linear"}]
+)
+def test_every_solver_reaches_the_objective_by_its_own_route(solver, options):
+    X, y = blobs(800)
+    auto, model = (svm.SVC(solver=name, tol=1e-6, **options).fit(X, y) for name in ("auto", solver))
+    gap, objective = gaps_and_objectives(model, model.kernel_, X, y)
+    assert gap <= 1.01e-6 and objective == pytest.approx(auto.objective_, rel=3e-6)
+    assert model._kernel_values != auto._kernel_values
+
+
+def test_osunas_objective_never_rises():
+    X, y = blobs(600)
+    with pytest.warns(ConvergenceWarning):
+        objectives = [svm.SVC(solver="osuna", max_iter=n).fit(X, y).objective_[0] for n in range(20, 400, 40)]
+    assert (np.diff(objectives) <= 1e-4).all() and objectives[-1] < objectives[0]
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_central_ends_at_the_exact_solution_or_at_a_smaller_one(n_classes):
+    X, y = blobs(2000, 2, n_classes)
+    plain = svm.SVC(tol=1e-7).fit(X, y)
+    exact = svm.CentralSVC(n_clusters=8, tol=1e-7, random_state=0).fit(X, y)
+    assert exact.n_splits_ > 0
+    assert_allclose(exact.objective_, plain.objective_, rtol=3e-6)
+    small = svm.CentralSVC(n_clusters=8, max_splits=2, random_state=0).fit(X, y)
+    assert len(small.support_) < len(plain.support_) / 3
+    assert small.score(X, y) > plain.score(X, y) - 0.02
+    assert_allclose(small.support_vectors_[0], X[small.clusters_ == small.support_[0]].mean(axis=0))
+
+
+def test_central_with_singletons_is_the_plain_svm():
+    X, y = blobs(80)
+    model = svm.CentralSVC(n_clusters=80, max_splits=0).fit(X, y)
+    assert_allclose(model.decision_function(X), svm.SVC().fit(X, y).decision_function(X), atol=1e-8)
+
+
+def test_guards_match_their_definition_and_give_the_same_hyperplane():
+    X, y = blobs(50, 2, spread=0.2, seed=3)
+    signs, apart = 2.0 * y - 1, X[y == 1].mean(axis=0) - X[y == 0].mean(axis=0)
+    programs = (
+        linprog([0, 0], signs[:, None] * (x - X), 0 * y, [apart], [1], bounds=(None, None)) for x in X
+    )
+    guards = svm.guard_vectors(X * [1e4, 1] + 1e3, y)
+    assert_array_equal(guards, np.flatnonzero([program.success for program in programs]))
+    whole, part = (svm.SVC(kernel="linear", C=np.inf).fit(X[rows], y[rows]) for rows in (slice(None), guards))
+    assert set(whole.support_) <= set(guards) and len(guards) < 15
+    assert_allclose(part.coef_, whole.coef_)
+    assert_array_equal(svm.guard_vectors(np.arange(9.0)[:, None], np.arange(9) // 3), [2, 3, 5, 6])
+    with pytest.raises(ValueError, match="not linearly separable"):
+        svm.guard_vectors(*blobs(60, 2, spread=3))
+
+
+@pytest.mark.parametrize("membership", ["centre", "density"])
+def test_fuzzy_is_the_weighted_svm_with_input_space_distances(membership):
+    X, y = blobs(120, 3, 3)
+    model, expected = svm.FuzzySVC(membership=membership, kernel="linear").fit(X + 1e6, y), np.empty(120)
+    for rows in (y == label for label in range(3)):
+        radii = np.linalg.norm(X[rows] - X[rows].mean(axis=0), axis=1)
+        squares = np.square(X[rows, None] - X[rows]).sum(axis=2)
+        counts = (squares <= 0.75**2 * squares.mean()).sum(axis=1)
+        expected[rows] = 1 - radii / (1.01 * radii.max()) if membership == "centre" else counts / counts.max()
+    assert_allclose(model.memberships_, expected, atol=1e-8)
+    assert_allclose(model.objective_, svm.SVC(kernel="linear").fit(X, y, expected).objective_)
+
+
+@pytest.mark.parametrize(
+    ("n", "n_classes", "kernel"), [(200, 2, "rbf"), (1500, 3, "rbf"), (1500, 2, "sigmoid")]
+)
+def test_reduced_is_a_linear_svm_on_the_kernel_block(n, n_classes, kernel, monkeypatch):
+    monkeypatch.setattr(
+        "kernelrs.svm._reduced.bands", lambda n, *_: (slice(i, i + 97) for i in range(0, n, 97))
+    )
+    X, y = blobs(n, 4, n_classes)
+    weights = np.random.default_rng(0).integers(0, 3, n)
+    model = svm.ReducedSVC(20, C=4, kernel=kernel, tol=1e-12, random_state=0).fit(X, y, weights)
+    block = naive(model.kernel_, X, model.support_vectors_)
+    linear = LinearSVC(C=2, dual=False, tol=1e-12, max_iter=10_000).fit(block, y, weights)
+    assert len(model.support_) == 20 and weights[model.support_].all()
+    assert_allclose(model.decision_function(X), linear.decision_function(block), atol=1e-4)
+    with pytest.warns(ConvergenceWarning):
+        svm.ReducedSVC(20, max_iter=1).fit(X, y)
+
+
+@pytest.mark.parametrize("n", [100, 700])
+def test_rbf_svdd_is_the_one_class_svm(n):
+    X, _ = blobs(n)
+    ball, plane = svm.SVDD(C=1 / (0.2 * n), tol=1e-9).fit(X), svm.OneClassSVM(nu=0.2, tol=1e-9).fit(X)
+    assert_allclose(ball.decision_function(X), 2 * plane.decision_function(X) / (0.2 * n), atol=1e-8)
+    assert ball.dual_coef_.sum() == pytest.approx(1) and np.mean(ball.predict(X) < 0) <= 0.2
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_linear_svdd_is_the_smallest_circle(seed):
+    X, _ = blobs(9, 2, seed=seed)
+    centres = [(a + b) / 2 for a, b in itertools.combinations(X, 2)]
+    centres += [
+        np.linalg.solve(2 * np.array([b - a, c - a]), [b @ b - a @ a, c @ c - a @ a])
+        for a, b, c in itertools.combinations(X, 3)
+    ]
+    model = svm.SVDD(kernel="linear", C=np.inf).fit(X + 1e6)
+    assert model.radius_ == pytest.approx(min(np.linalg.norm(X - centre, axis=1).max() for centre in centres))
+    assert (model.predict(X + 1e6) == 1).all()
+
+
+def test_svdd_with_a_varying_diagonal():
+    X, _ = blobs(600, 3)
+    model = svm.SVDD(kernel=k.Polynomial(2, 0.5), nu=0.1, tol=1e-6).fit(X)
+    K, a = naive(model.kernel_, X), np.bincount(model.support_, model.dual_coef_[0], 600)
+    squares = K.diagonal() - 2 * K @ a + a @ K @ a
+    assert_allclose(model.score_samples(X), -squares)
+    assert squares[a < 1 / 60 - 1e-12].max() - 1e-9 <= model.radius_**2 <= squares[a > 0].min() + 1e-6
+    # With no free vector, the squared radius is halfway between those inside and those outside.
+    assert svm.SVDD(kernel="linear", C=0.5).fit([[-3], [-1], [1], [3]]).radius_ ** 2 == pytest.approx(5)
+    with pytest.raises(ValueError, match="at least 1 / n_samples"):
+        svm.SVDD(C=1e-4).fit(X)
+
+
+def test_clusters_are_the_components_of_the_all_pairs_graph():
+    X, _ = blobs(70, 2, 4, spread=0.4)
+    model = SupportVectorClustering(gamma=3, nu=0.3, outliers="noise").fit(X)
+    inside, places = X[model.labels_ >= 0], np.linspace(0, 1, 22)[:, None, None, None]
+    segments = places * inside + (1 - places) * inside[:, None]
+    joined = model._is_inside(segments.reshape(-1, 2)).reshape(segments.shape[:3]).all(axis=0)
+    assert adjusted_rand_score(connected_components(joined)[1], model.labels_[model.labels_ >= 0]) == 1
+    assert model.n_clusters_ > 1 and 0 < np.mean(model.labels_ < 0) <= 0.3
+
+
+@pytest.mark.parametrize("n_neighbors", [None, 15])
+def test_clusters_need_not_be_convex(n_neighbors):
+    X, rings = make_circles(500, noise=0.04, factor=0.3, random_state=0)
+    assert adjusted_rand_score(rings, SupportVectorClustering(n_neighbors=n_neighbors).fit_predict(X)) > 0.98
+
+
+def test_a_sigmoid_svm_is_the_three_layer_network_of_its_support_vectors():
+    X, y = blobs(200)
+    model = svm.SVC(kernel="sigmoid", gamma=0.05, coef0=-0.5).fit(X, y)
+    hidden = np.tanh(X @ (0.05 * model.support_vectors_.T) - 0.5)
+    assert_allclose(hidden @ model.dual_coef_[0] + model.intercept_, model.decision_function(X), atol=1e-10)
