@@ -73,7 +73,7 @@ def set_up(estimator, source, parameters, folder, contestant):
 
 def true_gap(model, data):
     """A two-class SVC's optimality gap, from a kernel that scikit-learn computes in float64."""
-    X, signs = data.X.astype(float), np.where(data.y == data.y.max(), 1.0, -1.0)
+    X, signs = data.X.astype(float), np.where(data.y == model.classes_[1], 1.0, -1.0)
     gamma = model.gamma if model.gamma != "scale" else 1 / (X.shape[1] * X.var())
     b = np.zeros(len(X))
     b[model.support_] = model.dual_coef_[0]

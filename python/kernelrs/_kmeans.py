@@ -1,11 +1,10 @@
 """Cluster centres that do not depend on the number of threads."""
 
-import functools
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
+from kernelrs._threads import single_threaded_libraries
 from kernelrs._validation import Doubles, Matrix
 
 
@@ -22,12 +21,7 @@ def cluster_centers(X: Matrix, n_clusters: int, weights: Doubles, random_state: 
         distinct[row.tobytes()] = row
         if len(distinct) > n_clusters:
             # Threads would add their partial sums in the order in which they finish.
-            with _thread_pools().limit(limits=1):
+            with single_threaded_libraries():
                 model = KMeans(n_clusters, n_init=1, random_state=random_state).fit(X, sample_weight=weights)
             return np.asarray(model.cluster_centers_, dtype=np.float64)
     return np.array(list(distinct.values()), dtype=np.float64)
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    return ThreadpoolController().select(user_api=["blas", "openmp"])

@@ -1,7 +1,9 @@
 """How many threads a call may use."""
 
+import contextlib
 import functools
 import os
+from typing import Any
 
 import threadpoolctl
 
@@ -32,6 +34,21 @@ def _default(process: int) -> int:
         if value.isdecimal() and int(value) > 0:
             return thread_count(int(value))
     return _cores(process)
+
+
+def single_threaded_libraries() -> contextlib.AbstractContextManager[object]:
+    """Holds BLAS and OpenMP to one thread, and leaves our own limit alone."""
+    limit: contextlib.AbstractContextManager[object] = _libraries().limit(limits=1)
+    return limit
+
+
+@functools.cache
+def _libraries() -> Any:
+    # Finding the libraries takes milliseconds. Importing scikit-learn first loads all that it uses.
+    import scipy.linalg  # noqa: F401
+    import sklearn.utils  # noqa: F401
+
+    return threadpoolctl.ThreadpoolController().select(user_api=["blas", "openmp"])
 
 
 class _Controller(threadpoolctl.LibController):

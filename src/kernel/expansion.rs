@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use ndarray::Array2;
+use ndarray::{Array2, ArrayView2};
 
 use super::evaluator::{ColumnSide, Evaluator, Plan, RowSide, Shared};
 use super::leaf::Window;
@@ -27,6 +27,17 @@ pub struct Segment {
     pub outputs: Vec<usize>,
     /// One row per output.
     pub weights: Array2<f64>,
+}
+
+impl Segment {
+    /// From a row of weights for each support vector.
+    pub fn whole(weights: ArrayView2<f64>) -> Self {
+        Self {
+            columns: 0..weights.nrows(),
+            outputs: (0..weights.ncols()).collect(),
+            weights: weights.t().to_owned(),
+        }
+    }
 }
 
 pub struct Expansion {
@@ -65,6 +76,8 @@ impl Expansion {
                 "the weights do not match the support"
             );
         }
+        let covered = segments.last().map_or(0, |segment| segment.columns.end);
+        ensure!(covered == support.n_rows(), "the weights do not match the support");
         kernel.check(job, support, "support vectors")?;
         let (plan, support) = (Plan::new(job, &kernel, support)?, OwnedSamples::copy_of(job, support)?);
         Ok(Self {
@@ -104,6 +117,18 @@ impl Expansion {
         let (exact, band) = (queries.exact(job)?, band(job, rows.len()));
         job.for_each(rows.chunks(band).zip(out.chunks_mut(band * self.n_outputs.max(1))), |(rows, out)| {
             exact.values(job, rows, out).map(drop)
+        })
+    }
+
+    /// As [`Self::apply`] in float32, with a bound on each value's error.
+    pub fn estimate(&self, job: Job, queries: Samples, out: &mut [f64], errors: &mut [f64]) -> Result<()> {
+        let (queries, rows) = (self.admit(job, queries)?, all(queries.n_rows()));
+        let (fast, band, width) = (queries.fast(job)?, band(job, rows.len()), self.n_outputs.max(1));
+        let bands = rows.chunks(band).zip(out.chunks_mut(band * width)).zip(errors.chunks_mut(band * width));
+        job.for_each(bands, |((rows, out), errors)| {
+            let bound = fast.values(job, rows, out)?;
+            errors.iter_mut().enumerate().for_each(|(at, error)| *error = bound(at / width, at % width));
+            Ok(())
         })
     }
 

@@ -180,11 +180,7 @@ impl Expansion {
     ) -> PyResult<Self> {
         let (support, weights) = (support.view()?, weights.as_array());
         let n_outputs = weights.ncols();
-        let segment = Segment {
-            columns: 0..support.n_rows(),
-            outputs: (0..n_outputs).collect(),
-            weights: weights.t().to_owned(),
-        };
+        let segment = Segment::whole(weights);
         jobs::run(py, threads, 16 * support.n_stored(), None, |job| {
             kernel::Expansion::new(job, kernel.0.clone(), support, vec![segment], n_outputs).map(Self)
         })

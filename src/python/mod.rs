@@ -1,6 +1,7 @@
 //! The bindings: they borrow arrays, release the GIL and turn errors into exceptions.
 
 mod arrays;
+mod estimate;
 mod incremental;
 mod jobs;
 mod kernel;
@@ -68,6 +69,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
     triangle::register(module)?;
     kernel::register(module)?;
+    module.add_function(wrap_pyfunction!(estimate::estimate_expansion, module)?)?;
     svm::register(module)?;
     neighbors::register(module)?;
     network::register(module)?;

@@ -252,3 +252,16 @@ def test_bad_input_is_named(call, message):
 
 def test_other_names_are_scikit_learns():
     assert neighbors.KernelDensity is sklearn.neighbors.KernelDensity
+
+
+def test_a_tree_with_another_metric_is_refused():
+    from sklearn.neighbors import BallTree
+
+    from kernelrs.neighbors import NearestNeighbors
+
+    rows = np.random.default_rng(0).random((40, 3))
+    tree = BallTree(rows, metric="manhattan")
+    with pytest.raises(ValueError, match="tree's metric"):
+        NearestNeighbors().fit(tree)
+    found = NearestNeighbors(metric="manhattan").fit(tree).kneighbors(rows, return_distance=False)
+    assert (found == tree.query(rows, k=5, return_distance=False)).all()

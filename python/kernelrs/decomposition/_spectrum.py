@@ -13,7 +13,7 @@ from kernelrs._algebra import lanczos
 from kernelrs._algebra.lanczos import GROUP, Eigenpairs
 from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._algebra.ridge import EPSILON
-from kernelrs._kmeans import _thread_pools
+from kernelrs._threads import single_threaded_libraries
 from kernelrs._validation import Doubles, Matrix, to_core
 from kernelrs.kernels._base import Kernel
 from kernelrs.kernels._bound import BoundKernel, dense_doubles, finite_samples, no_overflow
@@ -102,7 +102,7 @@ def _iterated(model: Any, bound: BoundKernel, X: Matrix, count: int, tol: float,
         triangle = _core.Triangle.of_matrix(finite_samples(matrix, threads), threads=threads)
         column_means = matrix.mean(axis=0, dtype=np.float64)
     # Idle BLAS threads spin, and would take cores from the products.
-    with _thread_pools().limit(limits=1):
+    with single_threaded_libraries():
         multiply = functools.partial(triangle.multiply, threads=threads)
         pairs = iterate(multiply, width=_width(bound.size, count, triangle.cost))
     return pairs if column_means is None else pairs._replace(column_means=column_means)

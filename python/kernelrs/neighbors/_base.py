@@ -123,6 +123,7 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
         return self
 
     def _take_samples(self, X: MatrixLike, reset: bool) -> Matrix:
+        tree = X if isinstance(X, BallTree | KDTree) else None
         if isinstance(X, NeighborsBase | BallTree | KDTree):
             X = X._handle().samples if isinstance(X, NeighborsBase) else np.asarray(X.data)
         X = validate_samples(self, X, reset=reset)
@@ -132,12 +133,27 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
         if reset or sp.issparse(X):
             metric, params = self.effective_metric_, self.effective_metric_params_
             self._fit_method = usable_algorithm(self.algorithm, metric, params, sp.issparse(X))
+        if tree is not None:
+            self._check_metric_of(tree, X)
         self._check_values(X)
         if self.metric == "precomputed" and X.shape[0] != X.shape[1]:
             raise ValueError(
                 f"Precomputed matrix must be square. Input is a {X.shape[0]}x{X.shape[1]} matrix."
             )
         return X
+
+    def _check_metric_of(self, tree: Any, X: Matrix) -> None:
+        """A tree does not say what its metric is, so compare some of its distances with ours."""
+        from sklearn.metrics import pairwise_distances
+
+        distances, rows = tree.query(X[:1], k=min(len(X), 32))
+        ours = pairwise_distances(
+            X[:1], X[rows[0]], metric=self.effective_metric_, **self.effective_metric_params_
+        )
+        if not np.allclose(distances, ours, rtol=1e-5, atol=1e-6 * abs(X[0]).max()):
+            raise ValueError(
+                f"The tree's metric is not {self.effective_metric_!r}. Give the estimator the same metric."
+            )
 
     def _check_values(self, X: Matrix) -> None:
         if self.effective_metric_ == "nan_euclidean":

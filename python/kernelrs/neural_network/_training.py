@@ -1,6 +1,5 @@
 """One call's training of a multilayer perceptron: what happens between the epochs that the core runs."""
 
-import functools
 import itertools
 import math
 import time
@@ -9,13 +8,12 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import threadpoolctl
 from numpy.typing import NDArray
 from sklearn.exceptions import ConvergenceWarning
 
 from kernelrs import _core
 from kernelrs._progress import Report
-from kernelrs._threads import thread_count
+from kernelrs._threads import single_threaded_libraries, thread_count
 from kernelrs._validation import Doubles, Matrix, to_core
 
 if TYPE_CHECKING:
@@ -140,7 +138,7 @@ class Training:
         model.n_iter_ = 0
         options: Any = {"maxiter": model.max_iter, "maxfun": model.max_fun, "gtol": model.tol}
         # Threads in SciPy's vector operations would compete with ours, and change the rounding.
-        with _thread_pools().limit(limits=1, user_api="blas"), np.errstate(over="ignore"):
+        with single_threaded_libraries(), np.errstate(over="ignore"):
             result = minimize(
                 objective,
                 self.start.astype(np.float64),
@@ -292,8 +290,3 @@ class Training:
                 + self._advice()
             )
         self._publish(parameters)
-
-
-@functools.cache
-def _thread_pools() -> Any:
-    return threadpoolctl.ThreadpoolController()

@@ -30,6 +30,7 @@ from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._leaves import GAMMA, VarianceOverflowError
 from kernelrs.kernels._names import BY_NAME, KERNEL, fitted_kernel, is_plain_callable, is_precomputed
 from kernelrs.svm import _function_kernel as function_kernel
+from kernelrs.svm._forecast import warn_if_slow
 
 C_RULE = rules.number(0, brackets="(]")
 NU_RULE = rules.number(0, 1, "(]")
@@ -156,6 +157,7 @@ class BaseSVM(ProgressMixin, Estimator):
         weights = validate_weights(sample_weight, n_samples)
         targets, class_weights = self._targets(y, weights)
         self.kernel_ = self._fitted_kernel(X, targets, weights, threads)
+        warn_if_slow(self, X, targets, class_weights, weights, threads)
         start = earlier if earlier and self.shape_fit_[0] <= n_samples else None
         return self._solve(X, targets, weights, class_weights, start, report)
 
@@ -182,17 +184,17 @@ class BaseSVM(ProgressMixin, Estimator):
         self._adopt(fit, X, formulation)
         return fit.early_stop
 
-    def _trainer(self, formulation: _core.Formulation) -> _core.SvmTrainer:
-        return _core.SvmTrainer(
-            formulation,
-            tol=self.tol,
-            shrinking=bool(self.shrinking),
-            cache_megabytes=self.cache_size,
-            max_iter=None if self.max_iter == -1 else min(self.max_iter, 2**63),
-            max_time=self.max_time,
-            probability_seed=self._probability_seed(),
-            solver=getattr(self, "solver", "auto"),
-        )
+    def _trainer(self, formulation: _core.Formulation, **overrides: Any) -> _core.SvmTrainer:
+        settings: dict[str, Any] = {
+            "tol": self.tol,
+            "shrinking": bool(self.shrinking),
+            "cache_megabytes": self.cache_size,
+            "max_iter": None if self.max_iter == -1 else min(self.max_iter, 2**63),
+            "max_time": self.max_time,
+            "probability_seed": None if "probability_seed" in overrides else self._probability_seed(),
+            "solver": getattr(self, "solver", "auto"),
+        }
+        return _core.SvmTrainer(formulation, **settings | overrides)
 
     def _earlier_solution(self) -> Start | None:
         if not (self.warm_start and hasattr(self, "support_")):

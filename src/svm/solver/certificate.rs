@@ -14,8 +14,9 @@ use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 
-/// Up to this many support vectors are all recomputed, which makes the objective exact too.
-const FEW_SUPPORT_VECTORS: usize = 256;
+/// Up to this many support vectors, or under this tolerance, all are recomputed. That makes the objective exact.
+const FEW_SUPPORT_VECTORS: usize = 1024;
+const TIGHT_TOLERANCE: f64 = 1e-4;
 /// Roundings in the sum of a group of rows, and in its weights.
 const SUM_ROUGHNESS: f64 = 6.0 * <f32 as Real>::ROUNDING;
 /// Descents in one precision that may fail to halve the gap.
@@ -257,7 +258,8 @@ impl<'a> Descent<'a> {
     fn settle_doubts(&mut self) -> Result<()> {
         let (variables, errors) = (&self.variables, &self.errors);
         let surely = variables.sure_extremes(errors);
-        let few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS;
+        let few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS
+            || self.run.limits.tol < TIGHT_TOLERANCE;
         let mut doubtful = all(variables.len());
         doubtful.retain(|&v| {
             let v = v as usize;

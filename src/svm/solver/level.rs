@@ -95,7 +95,12 @@ impl<'a, T: Real> Level<'a, T> {
                     allowed.max(if patience.gap.is_finite() { floor } else { 0.0 })
                 }
             };
-            if gap <= target || run.must_stop()? || self.is_stalled(run, &mut patience, gap, sizes) {
+            // A smaller level is there to do at least one round.
+            let may_stop = patience.gap.is_finite() || matches!(goal, Goal::Whole(_));
+            if gap <= target
+                || (may_stop && run.must_stop()?)
+                || self.is_stalled(run, &mut patience, gap, sizes)
+            {
                 return Ok(gap <= target);
             }
             next = Some(self.improve(run, &scan, target, sizes)?);
@@ -200,8 +205,10 @@ impl<'a, T: Real> Level<'a, T> {
         let mut variables = self.variables.subset(&members);
         let kept = variables.renumber_columns(self.rows.samples.len());
         let likely = union(gather(&variables.column, &Freedom::of(&variables).free()), Vec::new());
+        let repayment = (self.variables.len() / variables.len()).min(8) as u32;
         let mut smaller = Level::new(variables, self.rows.subset(run.job, &kept, &likely)?, self.square);
-        smaller.solve(run, None, Goal::Gap(target))?;
+        // Applying its change here can take several times as long as finding it, and must fit the time too.
+        run.with_share_of_time(1 + repayment, |run| smaller.solve(run, None, Goal::Gap(target)))?;
         Ok((members, smaller.variables.b))
     }
 

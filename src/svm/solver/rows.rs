@@ -224,7 +224,9 @@ impl<'a, T: Real> KernelRows<'a, T> {
             Some(packed) => packed,
             empty => empty.insert(Packed::new(run.job, self.gram, &self.samples)?),
         };
-        let Some(cache) = &mut self.cache else {
+        // Passing over the columns once for every few rows would cost more than a small cache can save.
+        let Some(cache) = self.cache.as_mut().filter(|cache| cache.capacity() >= rows.len().min(8 * GROUP))
+        else {
             return packed.subtract(run, &gather(&self.samples, rows), weights, target);
         };
         let ((weights, scale), batch) = (scaled::<T>(weights), BATCH.min(cache.capacity() / GROUP * GROUP));

@@ -120,6 +120,19 @@ impl<'a> Run<'a> {
         Ok(self.stop.is_some())
     }
 
+    /// Runs `part` with the time that is left over `divisor`. Its running out ends only the part.
+    pub fn with_share_of_time<R>(&mut self, divisor: u32, part: impl FnOnce(&mut Self) -> R) -> R {
+        let deadline = self.limits.deadline;
+        self.limits.deadline = deadline.map(|deadline| {
+            let now = Instant::now();
+            now + deadline.saturating_duration_since(now) / divisor
+        });
+        let result = part(self);
+        self.limits.deadline = deadline;
+        self.stop.take_if(|stop| *stop == Stop::MaxTime);
+        result
+    }
+
     pub fn note_whole_problem(&mut self, extremes: [Extremes; 2], target: f64) {
         let gap = Extremes::gap(extremes);
         self.gaps = Some([self.gaps.map_or(gap, |gaps| gaps[0].max(gap)), gap, target]);

@@ -1,0 +1,144 @@
+"""Time and memory as the rows grow, noisy data, and a Dask cluster. Every measurement has its own process."""
+
+import argparse
+import multiprocessing
+import pickle
+import resource
+import statistics
+import sys
+import time
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from datasets import load
+
+from kernelrs import neighbors, neural_network, svm
+
+MODELS = {
+    "SVC": lambda: svm.SVC(C=100, gamma=2),
+    "SVR": lambda: svm.SVR(C=10, gamma=2),
+    "k-NN": lambda: neighbors.KNeighborsClassifier(10),
+    "ReducedSVC": lambda: svm.ReducedSVC(n_basis=100, C=100, gamma=2, random_state=0),
+    "MLP": lambda: neural_network.MLPClassifier(max_iter=1, random_state=0),
+}
+
+
+def in_own_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        print(pool.submit(function, *arguments).result(), flush=True)
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+
+
+def timed(call, *arguments):
+    with warnings.catch_warnings(action="ignore"):
+        start = time.perf_counter()
+        call(*arguments)
+        return time.perf_counter() - start
+
+
+def growth(name, rows, n_jobs=None):
+    """On the checkerboard; SVR fits a smooth wave over it. Includes predicting 10,000 rows."""
+    X, y, X_test, y_test = load(None, "checkerboard", rows)
+    if name == "SVR":
+        y, y_test = (np.sin(np.pi * Z[:, 0]) * np.sin(np.pi * Z[:, 1]) for Z in (X, X_test))
+    model, before = MODELS[name]().set_params(n_jobs=n_jobs), peak_megabytes()
+    seconds = timed(lambda: model.fit(X, y).predict(X_test))
+    memory, score = peak_megabytes() - before, model.score(X_test, y_test)
+    line = f"{name} {rows:,} rows, n_jobs={n_jobs}: {seconds:.3g} s, {memory:.0f} MB more, score {score:.4f}"
+    if name in ("SVC", "SVR"):
+        line += f", {len(model.support_):,} support vectors, gap {model.kkt_gap_[0]:.1e}"
+    return line
+
+
+def curved(rows, seed, flipped=0.0, features=50, informative=5):
+    """Gaussian features, labelled by a curved surface in a few of them."""
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((rows, features))
+    y = X[:, :informative].sum(axis=1) + X[:, 0] * X[:, 1] > 0
+    return X, y ^ (rng.random(rows) < flipped)
+
+
+def noisy(name, rows):
+    model = {
+        "SVC": svm.SVC(max_time=30),
+        "ReducedSVC": svm.ReducedSVC(n_basis=1000, random_state=0),
+        "LSSVC": svm.LSSVC(n_basis=1000, random_state=0),
+    }[name]
+    (X, y), (X_test, y_test) = curved(rows, 0, flipped=0.1), curved(10_000, 1, flipped=0.1)
+    seconds, accuracy = timed(model.fit, X, y), model.score(X_test, y_test)
+    latency = statistics.median(timed(model.predict, X_test[[row]]) for row in range(300))
+    size = len(pickle.dumps(model)) / 1e6
+    return f"{name}: {seconds:.3g} s, accuracy {accuracy:.4f}, {size:.2f} MB, one row {1e6 * latency:.0f} us"
+
+
+def embedded(block, rows, features=256):
+    """A block of the checkerboard, turned into many features."""
+    plane = np.random.default_rng(block).uniform(0, 4, (rows, 2))
+    return plane @ np.linalg.qr(np.random.default_rng(0).normal(size=(features, 2)))[0].T, plane.astype(
+        int
+    ).sum(axis=1) % 2
+
+
+def cluster(distributed, n_blocks=24, rows=25_000, workers=4, limit=1e9):
+    if not distributed:
+        X, y = (
+            np.concatenate(side)
+            for side in zip(*(embedded(block, rows) for block in range(n_blocks)), strict=True)
+        )
+        model = svm.SVC(C=100, gamma=2)
+        seconds = timed(model.fit, X, y)
+        return f"one process, {X.nbytes / 1e9:.2f} GB: {seconds:.3g} s, objective {model.objective_[0]:.8g}"
+    import dask
+    import dask.array as da
+    from dask.distributed import Client, LocalCluster, wait
+
+    from kernelrs.distributed import DistributedSVC
+
+    options = {"threads_per_worker": 1, "memory_limit": limit, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(n_workers=workers, **options) as local, Client(local) as client:
+        # Unpickling the class makes each worker import it before the clock starts.
+        client.run(id, DistributedSVC)
+        parts = [dask.delayed(embedded)(block, rows) for block in range(n_blocks)]
+        X = da.concatenate([da.from_delayed(part[0], (rows, 256), float) for part in parts])
+        y = da.concatenate([da.from_delayed(part[1], (rows,), int) for part in parts])
+        wait(arrays := dask.persist(X, y))
+        model = DistributedSVC(C=100, gamma=2)
+        seconds = timed(model.fit, *arrays)
+    moved = f"{model.n_rounds_} rounds, {model.bytes_moved_ / 1e6:.0f} MB moved"
+    return f"{workers} x {limit / 1e9:g} GB: {seconds:.3g} s, {moved}, objective {model.objective_[0]:.8g}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["growth", "threads", "noisy", "cluster"])
+    parser.add_argument("--models", nargs="+")
+    parser.add_argument("--rows", nargs="+", type=lambda text: int(float(text)))
+    options = parser.parse_args()
+    if options.study == "cluster":
+        runs = [(cluster, False), (cluster, True)]
+    elif options.study == "noisy":
+        runs = [
+            (noisy, name, rows)
+            for name in options.models or ["SVC", "ReducedSVC", "LSSVC"]
+            for rows in options.rows or [2 * 10**6]
+        ]
+    else:
+        sizes, threads = (
+            ([10**4, 10**5, 10**6, 10**7], [None]) if options.study == "growth" else ([3 * 10**6], [1, 2])
+        )
+        runs = [
+            (growth, name, rows, n)
+            for name in options.models or MODELS
+            for rows in options.rows or sizes
+            for n in threads
+        ]
+    for run in runs:
+        in_own_process(*run)
+
+
+if __name__ == "__main__":
+    main()

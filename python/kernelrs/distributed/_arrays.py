@@ -1,0 +1,60 @@
+"""Dask arrays as blocks of whole rows, and a fitted model mapped over them."""
+
+import importlib
+import math
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+# Dask is only partly typed.
+dask: Any = importlib.import_module("dask")
+da: Any = importlib.import_module("dask.array")
+
+
+def in_row_blocks(X: Any) -> Any:
+    """X as a Dask matrix whose blocks hold whole rows."""
+    X = da.asarray(X)
+    if X.ndim != 2 or 0 in X.shape:
+        raise ValueError(f"X must be a matrix with at least one row and one column. Its shape is {X.shape}.")
+    return X.rechunk({1: -1})
+
+
+def numbered_blocks(X: Any, *vectors: Any) -> list[tuple[Any, ...]]:
+    """For each block that has rows: its first row's number, and its delayed part of X and of each vector."""
+    if math.isnan(X.shape[0]):
+        raise ValueError("The sizes of X's blocks are unknown. Call X.compute_chunk_sizes() first.")
+    parts = [X.to_delayed().ravel()]
+    for vector in map(da.asarray, vectors):
+        if vector.shape != X.shape[:1]:
+            raise ValueError(f"X has {X.shape[0]} rows, but y or sample_weight has shape {vector.shape}.")
+        parts.append(vector.rechunk(X.chunks[:1]).to_delayed())
+    starts = np.cumsum([0, *X.chunks[0][:-1]]).tolist()
+    return [block for size, block in zip(X.chunks[0], zip(starts, *parts, strict=True), strict=True) if size]
+
+
+def _call(block: Any, model: Any, method: str, empty: Any) -> Any:
+    return np.asarray(getattr(model, method)(block)) if block.shape[0] else empty
+
+
+def predict(model: Any, X: Any, method: str = "predict") -> Any:
+    """Applies a fitted model to each block of rows, lazily.
+
+    Parameters
+    ----------
+    model : estimator
+        Any fitted estimator or pipeline. Each worker receives it once.
+    X : dask.array.Array of shape (n_samples, n_features)
+    method : str, default="predict"
+        Or another that gives a value or a row per sample, such as "decision_function" or "transform".
+    """
+    check_is_fitted(model)
+    X = in_row_blocks(X)
+    classes = getattr(model, "classes_", None)
+    if method == "predict" and isinstance(classes, np.ndarray) and getattr(model, "n_outputs_", 1) == 1:
+        empty = classes[:0]
+    else:
+        empty = _call(np.zeros((1, X.shape[1]), X.dtype), model, method, None)[:0]
+    shared = dask.delayed(model, traverse=False)
+    layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
+    return X.map_blocks(_call, shared, method, dask.delayed(empty), meta=empty, dtype=empty.dtype, **layout)

@@ -1,0 +1,94 @@
+"""Neighbour search over training rows that stay on the workers."""
+
+from typing import Any, ClassVar, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.utils.validation import check_is_fitted
+
+from kernelrs import _parameters as rules
+from kernelrs._estimator import Estimator
+from kernelrs._validation import Doubles, MatrixLike, validate_samples
+from kernelrs.distributed._arrays import dask, in_row_blocks, numbered_blocks
+from kernelrs.neighbors import NearestNeighbors
+
+Found: TypeAlias = tuple[Doubles, NDArray[np.int64]]
+# Results that one task merges, which bounds its memory however many blocks there are.
+FAN_IN = 8
+
+
+def _search(model: NearestNeighbors, start: int, queries: Any, k: int) -> Found:
+    distances, rows = model.kneighbors(queries, min(k, model.n_samples_fit_))
+    return distances, rows + start
+
+
+def _merge(parts: list[Found], k: int) -> Found:
+    distances, rows = (np.hstack(side) for side in zip(*parts, strict=True))
+    # The parts are in row order, so a stable sort gives ties to the lower row.
+    order = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return np.take_along_axis(distances, order, 1), np.take_along_axis(rows, order, 1)
+
+
+def _fit(X: MatrixLike, options: dict[str, Any]) -> NearestNeighbors:
+    return NearestNeighbors(n_jobs=1, **options).fit(X)
+
+
+class DistributedNeighbors(Estimator):
+    """`NearestNeighbors` on the rows of a Dask array, with exactly its answers.
+
+    Parameters
+    ----------
+    n_neighbors : int, default=5
+    algorithm, metric, p, metric_params
+        As for `NearestNeighbors`, except for `metric="precomputed"`.
+
+    Attributes
+    ----------
+    n_samples_fit_ : int
+    """
+
+    _rules: ClassVar = {
+        "n_neighbors": rules.integer(1),
+        "metric": rules.Rule('a metric other than "precomputed"', lambda metric: metric != "precomputed"),
+    }
+
+    def __init__(
+        self,
+        n_neighbors: int = 5,
+        *,
+        algorithm: str = "auto",
+        metric: Any = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+    ) -> None:
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Indexes each block on the worker that holds it. `y` is ignored."""
+        with self._fitting():
+            X = in_row_blocks(X)
+            self._starts, blocks = zip(*numbered_blocks(X), strict=True)
+            self._indexes = dask.persist(*(dask.delayed(_fit)(block, self.get_params()) for block in blocks))
+            # Waiting for every block brings out its errors.
+            self.n_samples_fit_ = sum(dask.compute(*(index.n_samples_fit_ for index in self._indexes)))
+            self.n_features_in_ = X.shape[1]
+        return self
+
+    def kneighbors(self, X: MatrixLike, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
+        """The distances and global row numbers of the nearest rows, for queries that fit in this process."""
+        check_is_fitted(self)
+        k = self.n_neighbors if n_neighbors is None else n_neighbors
+        rules.check_parameter("kneighbors", "n_neighbors", k, rules.integer(1, self.n_samples_fit_))
+        queries = dask.delayed(validate_samples(self, X, reset=False), traverse=False)
+        parts = [
+            dask.delayed(_search)(*block, queries, k)
+            for block in zip(self._indexes, self._starts, strict=True)
+        ]
+        while len(parts) > 1:
+            parts = [dask.delayed(_merge)(parts[at : at + FAN_IN], k) for at in range(0, len(parts), FAN_IN)]
+        distances, rows = parts[0].compute()
+        return (distances, rows) if return_distance else rows

@@ -1,0 +1,142 @@
+"""On a real cluster of worker processes, against one machine."""
+
+import os
+import pickle
+import signal
+import time
+
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.exceptions import ConvergenceWarning
+from svm_reference import blobs, gaps_and_objectives, wave
+
+from kernelrs import kernels as k
+from kernelrs._threads import thread_count
+from kernelrs.distributed import DistributedNeighbors, DistributedSVC, DistributedSVR, _svm, predict
+from kernelrs.neighbors import NearestNeighbors
+from kernelrs.svm import SVC, SVR
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**options) as cluster, Client(cluster, set_as_default=False) as client:
+        yield client
+
+
+@pytest.fixture(autouse=True)
+def small_rounds_on_the_cluster(client, monkeypatch):
+    monkeypatch.setattr(_svm, "FIRST_ROWS", 40)
+    monkeypatch.setattr(_svm, "ROUND_ROWS", 40)
+    with client.as_current():
+        yield
+
+
+def spread(*arrays, rows=400):
+    return [da.from_array(array, chunks=(rows, *array.shape[1:])) for array in arrays]
+
+
+def sorted_by_class(X, y):
+    order = np.argsort(y, kind="stable")
+    return X[order], y[order]
+
+
+@pytest.mark.parametrize(
+    ("kind", "parameters", "X", "y"),
+    [
+        (DistributedSVC, {"C": 10}, *sorted_by_class(*blobs(1500, 3, spread=0.6))),
+        (DistributedSVC, {"kernel": 2 * k.RBF("scale")}, *sorted_by_class(*blobs(1200, 6, 4, spread=0.4))),
+        (DistributedSVC, {"kernel": "linear", "loss": "squared_hinge"}, *blobs(1000, 4)),
+        (DistributedSVC, {"C": 1000}, *blobs(1000, 2, spread=0.7)),
+        (DistributedSVR, {"epsilon": 0.5}, *wave(1000, 3)),
+    ],
+)
+def test_the_solution_is_that_of_one_machine(kind, parameters, X, y):
+    model, local = kind(**parameters).fit(*spread(X, y)), kind._local(**parameters).fit(X, y)
+    assert model.n_rounds_ > 1
+    assert_allclose(model.kernel_(X[:5]), local.kernel_(X[:5]), rtol=1e-12)
+    assert_allclose(model.objective_, local.objective_, rtol=1e-5)
+    assert_allclose(model.kkt_gap_, gaps_and_objectives(model, model.kernel_, X, y)[0], atol=1e-7)
+    assert model.kkt_gap_.max() <= model.tol
+    assert_array_equal(model.support_vectors_, X[model.support_])
+    plain = model.to_local()
+    assert type(plain) in (SVC, SVR) and b"distributed" not in pickle.dumps(plain)
+    assert_array_equal(plain.predict(X), model.predict(X))
+
+
+def test_weights_text_labels_and_uneven_blocks():
+    X, y = blobs(900, n_classes=3, spread=0.6)
+    names, weights = np.array(["x", "y", "z"])[y], np.arange(900) % 4 * (np.arange(900) >= 100) - 0.5
+    blocks = da.from_array(X, chunks=((100, 0, 799, 1), (2, 3)))
+    model = DistributedSVC(class_weight="balanced").fit(blocks, spread(names)[0], weights)
+    local = SVC(class_weight="balanced").fit(X, names, weights)
+    assert_allclose(model.class_weight_, local.class_weight_)
+    assert_allclose(model.objective_, local.objective_, rtol=1e-5)
+    labels = predict(model, blocks)
+    assert isinstance(labels, da.Array)
+    assert_array_equal(labels.compute(), model.predict(X))
+    assert_allclose(predict(model, blocks, "decision_function").compute(), model.decision_function(X))
+
+
+def test_a_time_limit_ends_the_fit_with_a_warning():
+    X, y = blobs(1000, spread=0.5)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = DistributedSVC(max_time=1e-9).fit(*spread(X, y))
+    assert model.n_rounds_ == 1 and model.score(X, y) > 0.7
+
+
+def test_bad_input_is_named():
+    X, y = blobs(500)
+    poisoned = np.where(np.arange(500)[:, None] == 450, np.nan, X)
+    for model, data, message in [
+        (DistributedSVC(), (poisoned, y), "NaN"),
+        (DistributedNeighbors(), (poisoned,), "NaN"),
+        (DistributedSVC(), (X, y[1:]), "500 rows"),
+        (DistributedSVC(), (X, 0 * y), "greater than one"),
+        (DistributedSVC(probability=True), (X, y), "'probability'"),
+        (DistributedSVR(kernel="precomputed"), (X, y), "'kernel'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            model.fit(*spread(*data))
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "manhattan", "cosine"])
+def test_neighbours_are_those_of_one_machine_ties_included(metric):
+    X = np.random.default_rng(0).integers(0, 4, (205, 3)).astype(float)
+    found = DistributedNeighbors(30, metric=metric).fit(*spread(X, rows=20)).kneighbors(X[:40] + 0.5)
+    assert_array_equal(found, NearestNeighbors(n_neighbors=30, metric=metric).fit(X).kneighbors(X[:40] + 0.5))
+
+
+def test_workers_use_one_thread_for_each_task(client):
+    assert set(client.run(thread_count, None).values()) == {1}
+
+
+class KillsAWorker:
+    """A callback that ends a worker's process after the second round, when it holds gradients."""
+
+    def __init__(self, client):
+        self.client, self.rounds, self.victim = client, 0, None
+
+    def setup(self, estimator, context):
+        pass
+
+    teardown = on_fit_task_begin = setup
+
+    def on_fit_task_end(self, estimator, context):
+        self.rounds += 1
+        if self.rounds == 2:
+            holders = [worker for worker, keys in self.client.has_what().items() if keys]
+            self.victim = self.client.run(os.getpid, workers=holders[:1])[holders[0]]
+            os.kill(self.victim, signal.SIGTERM)
+            time.sleep(0.2)
+
+
+def test_a_worker_that_dies_in_mid_fit_changes_nothing(client):
+    X, y = blobs(1500, 3, spread=0.6)
+    killer = KillsAWorker(client)
+    survivor = DistributedSVC(C=10).set_callbacks(killer).fit(*spread(X, y))
+    assert survivor.n_rounds_ > 2 and killer.victim not in client.run(os.getpid).values()
+    assert_array_equal(survivor.dual_coef_, DistributedSVC(C=10).fit(*spread(X, y)).dual_coef_)
