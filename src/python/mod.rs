@@ -7,6 +7,7 @@ mod jobs;
 mod kernel;
 mod neighbors;
 mod network;
+mod selection;
 mod svm;
 mod triangle;
 
@@ -71,6 +72,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     kernel::register(module)?;
     module.add_function(wrap_pyfunction!(estimate::estimate_expansion, module)?)?;
     svm::register(module)?;
+    selection::register(module)?;
     neighbors::register(module)?;
     network::register(module)?;
     // PyO3 lists every name here, and the stub would have to repeat them.

@@ -1,17 +1,24 @@
 //! Support vector machines: five formulations of one dual problem, and the models that they give.
 
+mod classes;
 mod duplicates;
 mod formulation;
 mod incremental;
+mod leave_one_out;
 mod model;
+mod path;
 mod probability;
+mod radius;
 pub mod solver;
 mod train;
 
 pub use formulation::Formulation;
 pub use incremental::{Ledger, Members, Updater};
+pub use leave_one_out::{HeldOut, leave_one_out};
 pub use model::{Basis, Coefficients, Model, Output};
+pub use path::{Workspaces, train_path};
 pub use probability::Sigmoid;
+pub use radius::enclosing_ball;
 pub use train::{Fit, Outcome, Settings, Source, TrainingSet, WarmStart, train};
 
 /// The class pairs in LIBSVM's order. A positive decision value votes for the first of a pair.

@@ -5,14 +5,13 @@ use std::time::{Duration, Instant};
 
 use ndarray::{Array2, ArrayView2};
 
-use super::duplicates::representatives;
+use super::classes::{Class, classes};
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::model::{Coefficients, linear_weights};
 use super::probability::Sigmoid;
 use super::solver::{Limits, Policy, Stop, Work, Workspace};
 use super::{coefficient_row, pairs};
-use crate::ensure;
-use crate::kernel::{Callback, Grams, Kernel, all, check_gram_matrix, gather};
+use crate::kernel::{Callback, Grams, Kernel, gather};
 use crate::matrix::Samples;
 use crate::runtime::{Flow, Job, Progress, Result};
 
@@ -38,15 +37,15 @@ pub struct TrainingSet<'a> {
 }
 
 impl TrainingSet<'_> {
-    fn n_classes(&self) -> usize {
+    pub(super) fn n_classes(&self) -> usize {
         self.class_weights.len()
     }
 
-    fn label(&self, sample: usize) -> usize {
+    pub(super) fn label(&self, sample: usize) -> usize {
         if self.n_classes() == 1 { 0 } else { self.targets[sample] as usize }
     }
 
-    fn weight(&self, sample: usize) -> f64 {
+    pub(super) fn weight(&self, sample: usize) -> f64 {
         self.weights[sample] * self.class_weights[self.label(sample)]
     }
 }
@@ -79,6 +78,20 @@ impl Settings {
             probability_seed: None,
         }
     }
+
+    /// For one problem on some distinct samples, with the clock started now.
+    pub(super) fn limits(&self, n_points: usize) -> Limits {
+        Limits {
+            tol: self.tol,
+            max_steps: self.max_steps,
+            deadline: self.max_time.and_then(|time| Instant::now().checked_add(time)),
+            cache_bytes: self.cache_bytes,
+            shrinking: self.shrinking,
+            policy: self.policy,
+            polish: n_points <= SMALL,
+            report_rounds: false,
+        }
+    }
 }
 
 /// An earlier fit's support and coefficients. Any values are safe: they only guide the start.
@@ -106,135 +119,70 @@ pub struct Fit {
     pub outcomes: Vec<Outcome>,
 }
 
-/// The samples of one class that have weight.
-#[derive(Default)]
-struct Class {
-    members: Vec<u32>,
-    /// Each member's position among the distinct ones.
-    points: Vec<u32>,
-    distinct: Vec<u32>,
-}
-
 /// For each class of a pair, the members that have a coefficient.
 type Support = Vec<Vec<(u32, f64)>>;
 
+/// A machine with the problem that it solves.
+pub(super) type Solved<'a> = (Formulation, &'a Points, &'a Machine);
+
 /// What is kept of a pair's machine.
-struct Pair {
+pub(super) struct Pair {
     support: Support,
     intercept: f64,
     sigmoid: Option<Sigmoid>,
     outcome: Outcome,
 }
 
-struct Training<'a> {
-    set: &'a TrainingSet<'a>,
+pub(super) struct Training<'a> {
+    pub set: &'a TrainingSet<'a>,
     settings: Settings,
-    grams: Grams<'a>,
-    classes: Vec<Class>,
-    limits: Limits,
+    pub grams: Grams<'a>,
+    pub classes: Vec<Class>,
+    /// The classes of each machine.
+    pub problems: Vec<Vec<usize>>,
+    pub limits: Limits,
 }
 
 pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmStart>) -> Result<Fit> {
-    let deadline = settings.max_time.and_then(|time| Instant::now().checked_add(time));
-    let classes = classes(job, set, settings.formulation)?;
-    let polish = classes.iter().map(|class| class.distinct.len()).sum::<usize>() <= SMALL;
-    let grams = match set.source {
-        Source::Computed(kernel, samples) => {
-            Grams::computed(job, kernel, samples, settings.formulation.sums_to_zero(), !polish)?
-        }
-        Source::Precomputed(matrix) => Grams::precomputed(matrix),
-        Source::Callback(callback) => Grams::callback(callback),
-    };
-    let problems: Vec<Vec<usize>> = if set.n_classes() == 1 {
-        vec![vec![0]]
-    } else {
-        pairs(set.n_classes()).map(|(i, j)| vec![i, j]).collect()
-    };
-    let limits = Limits {
-        tol: settings.tol,
-        max_steps: settings.max_steps,
-        deadline,
-        cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
-        shrinking: settings.shrinking,
-        policy: settings.policy,
-        polish,
-        report_rounds: problems.len() == 1,
-    };
-    let training = Training { set, settings, grams, classes, limits };
-    let solved = training.solve_all(job, &problems, warm)?;
-    training.assemble(&problems, solved)
+    let training = Training::new(job, set, settings)?;
+    training.assemble(training.solve_all(job, warm)?)
 }
 
-fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<Vec<Class>> {
-    let n = set.targets.len();
-    let is_class = |&target: &f64| (target as usize) < set.n_classes() && target >= 0.0;
-    let labels_fit = if formulation.is_classifier() {
-        set.n_classes() > 1 && set.targets.iter().all(is_class)
-    } else {
-        set.n_classes() == 1
-    };
-    ensure!(labels_fit && set.weights.len() == n, "the targets and weights do not match");
-    if let Source::Computed(_, samples) | Source::Precomputed(samples) = set.source {
-        ensure!(samples.n_rows() == n, "X has {} samples, but y has {n}", samples.n_rows());
-    }
-    let firsts = match set.source {
-        Source::Computed(kernel, samples) => {
-            kernel.check(job, samples, "X")?;
-            representatives(job, samples, set.targets, set.weights)?
+impl<'a> Source<'a> {
+    pub(super) fn grams(self, job: Job, sums_to_zero: bool, try_single: bool) -> Result<Grams<'a>> {
+        match self {
+            Self::Computed(kernel, samples) => {
+                Grams::computed(job, kernel, samples, sums_to_zero, try_single)
+            }
+            Self::Precomputed(matrix) => Ok(Grams::precomputed(matrix)),
+            Self::Callback(callback) => Ok(Grams::callback(callback)),
         }
-        Source::Precomputed(matrix) => check_gram_matrix(job, matrix).map(|()| all(n))?,
-        Source::Callback(_) => all(n),
-    };
-    let (mut classes, mut point_of) =
-        ((0..set.n_classes()).map(|_| Class::default()).collect::<Vec<_>>(), firsts);
-    let mut totals = vec![0.0; set.n_classes()];
-    for sample in (0..n).filter(|&sample| set.weight(sample) > 0.0) {
-        let label = set.label(sample);
-        let (class, first) = (&mut classes[label], point_of[sample] as usize);
-        point_of[sample] = if first == sample { class.distinct.len() as u32 } else { point_of[first] };
-        if first == sample {
-            class.distinct.push(sample as u32);
-        }
-        class.members.push(sample as u32);
-        class.points.push(point_of[sample]);
-        totals[label] += set.weights[sample];
     }
-    check_weights(formulation, &totals, set.class_weights)?;
-    Ok(classes)
 }
 
-/// `totals` are the classes' sums of sample weights.
-fn check_weights(formulation: Formulation, totals: &[f64], class_weights: &[f64]) -> Result<()> {
-    let present: Vec<usize> = (0..totals.len()).filter(|&class| totals[class] > 0.0).collect();
-    let weighted = |class: usize| totals[class] * class_weights[class];
-    ensure!(!present.is_empty(), "Invalid input - all samples have zero or negative weights.");
-    ensure!(
-        present.iter().map(|&class| weighted(class)).sum::<f64>().is_finite(),
-        "The weights are too large to sum."
-    );
-    let one_class = "Invalid input - all samples with positive weights belong to the same class";
-    if let Formulation::NuSvc { nu } = formulation {
-        ensure!(present.len() > 1, "{one_class}, so the specified nu is infeasible.");
-        // Class weights may widen the range of nu. Where they narrow it, a pair takes the largest that it can.
-        let largest_nu = |first: f64, second: f64| 2.0 * first.min(second) / (first + second);
-        let limit = pairs(present.len()).map(|(i, j)| (present[i], present[j])).fold(1.0, |limit, (i, j)| {
-            largest_nu(totals[i], totals[j]).max(largest_nu(weighted(i), weighted(j))).min(limit)
-        });
-        ensure!(
-            nu <= limit * (1.0 + 1e-12),
-            "specified nu is infeasible: the sizes of the classes allow at most {limit}"
-        );
+impl<'a> Training<'a> {
+    pub fn new(job: Job, set: &'a TrainingSet<'a>, settings: Settings) -> Result<Self> {
+        let classes = classes(job, set, settings.formulation)?;
+        let problems: Vec<Vec<usize>> = if set.n_classes() == 1 {
+            vec![vec![0]]
+        } else {
+            pairs(set.n_classes()).map(|(i, j)| vec![i, j]).collect()
+        };
+        let limits = Limits {
+            cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
+            report_rounds: problems.len() == 1,
+            ..settings.limits(classes.iter().map(|class| class.distinct.len()).sum())
+        };
+        let grams = set.source.grams(job, settings.formulation.sums_to_zero(), !limits.polish)?;
+        Ok(Self { set, settings, grams, classes, problems, limits })
     }
-    ensure!(present.len() > 1 || totals.len() == 1, "{one_class}.");
-    Ok(())
-}
 
-impl Training<'_> {
     /// Pairs run side by side, and threads that run out of pairs join in on the last ones.
     ///
     /// Under a time limit each pair first gets a fair share, so that none goes untrained, and those that need
     /// more resume with what is left.
-    fn solve_all(&self, job: Job, problems: &[Vec<usize>], warm: Option<WarmStart>) -> Result<Vec<Pair>> {
+    fn solve_all(&self, job: Job, warm: Option<WarmStart>) -> Result<Vec<Pair>> {
+        let problems = &self.problems;
         let mut position_of = vec![u32::MAX; if warm.is_some() { self.set.targets.len() } else { 0 }];
         for (position, &sample) in (0..).zip(warm.as_ref().map_or(&[][..], |warm| warm.support)) {
             position_of.get_mut(sample as usize).into_iter().for_each(|slot| *slot = position);
@@ -285,8 +233,7 @@ impl Training<'_> {
                         max_steps: self.limits.max_steps.saturating_sub(earlier.steps),
                         ..self.limits
                     };
-                    let pair =
-                        slot.insert(self.solve(job, &problems[index], index, guess, limits, workspace)?);
+                    let pair = slot.insert(self.solve(job, index, guess, limits, workspace)?);
                     pair.outcome.work += earlier;
                     if stopped.load(Relaxed) && pair.outcome.stop == Stop::MaxTime {
                         pair.outcome.stop = Stop::Callback;
@@ -311,7 +258,7 @@ impl Training<'_> {
     }
 
     /// Each member of the classes with the position of its point, class after class.
-    fn members<'b>(
+    pub fn members<'b>(
         &'b self,
         classes: &'b [usize],
     ) -> impl Iterator<Item = impl Iterator<Item = (u32, usize)>> {
@@ -334,26 +281,29 @@ impl Training<'_> {
         weights
     }
 
-    fn solve(
-        &self,
-        job: Job,
-        classes: &[usize],
-        index: usize,
-        guess: Option<(Support, f64)>,
-        limits: Limits,
-        workspace: &mut Workspace,
-    ) -> Result<Pair> {
-        let Settings { formulation, probability_seed, .. } = self.settings;
+    pub fn points(&self, classes: &[usize]) -> Points {
         let samples: Vec<u32> =
             classes.iter().flat_map(|&class| &self.classes[class].distinct).copied().collect();
         let mut targets = gather(self.set.targets, &samples);
-        if formulation.is_classifier() {
+        if self.settings.formulation.is_classifier() {
             targets
                 .iter_mut()
                 .for_each(|target| *target = if *target as usize == classes[0] { 1.0 } else { -1.0 });
         }
         let weights = self.summed_weights(samples.len(), self.members(classes).flatten());
-        let points = Points { samples, targets, weights };
+        Points { samples, targets, weights }
+    }
+
+    fn solve(
+        &self,
+        job: Job,
+        index: usize,
+        guess: Option<(Support, f64)>,
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<Pair> {
+        let (formulation, classes) = (self.settings.formulation, &self.problems[index]);
+        let points = self.points(classes);
         let guess = guess.map(|(guess, bound)| {
             let mut coefficients = vec![0.0; points.samples.len()];
             for (members, known) in self.members(classes).zip(guess) {
@@ -369,24 +319,37 @@ impl Training<'_> {
             .as_ref()
             .map_or(Start::Cold, |(coefficients, bound)| Start::Guess { coefficients, bound: *bound });
         let machine = formulation.train(job, &self.grams, &points, start, limits, workspace)?;
-        let Machine { intercept, gap, objective, margin, stop, work, .. } = machine;
+        self.finish(job, index, (formulation, &points, &machine), limits, workspace)
+    }
+
+    /// Calibrates a machine, if that is wanted, and keeps what a model needs of it.
+    pub fn finish(
+        &self,
+        job: Job,
+        index: usize,
+        solved: Solved,
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<Pair> {
+        let (formulation, _, &Machine { intercept, gap, objective, margin, stop, work, .. }) = solved;
+        let classes = &self.problems[index];
         let mut outcome = Outcome { gap, objective, margin, stop, work };
-        let seed = probability_seed
+        let seed = self
+            .settings
+            .probability_seed
             .filter(|_| formulation.is_classifier())
             .map(|seed| seed.wrapping_add(index as u64));
-        let calibration =
-            seed.map(|seed| self.calibrate(job, classes, (&points, &machine), seed, limits, workspace));
+        let calibration = seed.map(|seed| self.calibrate(job, classes, solved, seed, limits, workspace));
         let (sigmoid, timed_out) = calibration.transpose()?.unzip();
         if stop == Stop::Converged && timed_out == Some(true) {
             outcome.stop = Stop::MaxTime;
         }
-        Ok(Pair { support: self.shares(classes, &points, &machine), intercept, sigmoid, outcome })
+        Ok(Pair { support: self.shares(classes, solved), intercept, sigmoid, outcome })
     }
 
     /// Hands each point's coefficient back to its identical members: in turn, each up to its own bound, or in
     /// proportion to their weights where the loss is squared and that is the only optimum.
-    fn shares(&self, classes: &[usize], points: &Points, machine: &Machine) -> Support {
-        let formulation = self.settings.formulation;
+    fn shares(&self, classes: &[usize], (formulation, points, machine): Solved) -> Support {
         let mut left: Vec<f64> = machine.coefficients.iter().map(|coefficient| coefficient.abs()).collect();
         let mut share = |(sample, point): (u32, usize)| {
             let (whole, weight) = (machine.coefficients[point], self.set.weight(sample as usize));
@@ -411,7 +374,7 @@ impl Training<'_> {
         &self,
         job: Job,
         classes: &[usize],
-        (points, full): (&Points, &Machine),
+        (formulation, points, full): Solved,
         seed: u64,
         limits: Limits,
         workspace: &mut Workspace,
@@ -436,7 +399,7 @@ impl Training<'_> {
                 .map(|(_, &member)| member);
             let points =
                 Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
-            self.settings.formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
+            formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
         });
         let folds = folds.collect::<Result<Vec<_>>>()?;
         let decisions: Vec<f64> = members
@@ -448,7 +411,7 @@ impl Training<'_> {
         Ok((Sigmoid::fit(first, second), folds.iter().any(|fold| fold.stop == Stop::MaxTime)))
     }
 
-    fn assemble(&self, problems: &[Vec<usize>], solved: Vec<Pair>) -> Result<Fit> {
+    pub fn assemble(&self, solved: Vec<Pair>) -> Result<Fit> {
         let mut position_of = vec![u32::MAX; self.set.targets.len()];
         solved
             .iter()
@@ -462,7 +425,7 @@ impl Training<'_> {
         }
         (0..).zip(&support).for_each(|(position, &sample)| position_of[sample as usize] = position);
         let mut values = Array2::zeros(((self.set.n_classes() - 1).max(1), support.len()));
-        for (classes, pair) in problems.iter().zip(&solved) {
+        for (classes, pair) in self.problems.iter().zip(&solved) {
             for ((&class, &other), support) in classes.iter().zip(classes.iter().rev()).zip(&pair.support) {
                 let mut row = values.row_mut(coefficient_row(class, other));
                 support.iter().for_each(|&(sample, coefficient)| {

@@ -1,0 +1,27 @@
+"""Choosing parameters and models. Names that we do not replace are those of `sklearn.model_selection`."""
+
+import sklearn.model_selection
+
+from kernelrs._reexport import fall_back_to, publish
+from kernelrs.model_selection._auto import AutoSVC, AutoSVR
+from kernelrs.model_selection._compare import Comparison, Result, compare
+from kernelrs.model_selection._grid import GridSearchCV, RandomizedSearchCV
+from kernelrs.model_selection._standardizer import Standardizer
+from kernelrs.model_selection._trials import Trial
+
+__all__ = [
+    "AutoSVC",
+    "AutoSVR",
+    "Comparison",
+    "GridSearchCV",
+    "RandomizedSearchCV",
+    "Result",
+    "Standardizer",
+    "Trial",
+    "compare",
+]
+# The halving searches are experimental, and cannot be imported until they are enabled.
+__all__ += [name for name in sklearn.model_selection.__all__ if name not in __all__ and "Halving" not in name]
+
+__getattr__ = fall_back_to("sklearn.model_selection", __name__)
+publish(globals())

@@ -1,0 +1,75 @@
+"""Scaling for distance kernels."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
+from sklearn.utils.validation import check_is_fitted
+
+from kernelrs._estimator import Estimator
+from kernelrs._validation import Doubles, Matrix, MatrixLike, to_dense, validate_samples, validate_weights
+from kernelrs.kernels._bound import finite_samples
+
+
+def _is_sparse(X: Matrix) -> bool:
+    return not isinstance(X, np.ndarray)
+
+
+def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
+    """Each column's weighted mean and variance."""
+    if _is_sparse(X):
+        mean, variance = mean_variance_axis(X.astype(np.float64, copy=False), 0, weights)
+        return mean, variance
+    shares = weights / weights.sum()
+    mean = np.einsum("i,ij->j", shares, X)
+    centred = X - mean
+    return mean, np.einsum("i,ij,ij->j", shares, centred, centred)
+
+
+class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
+    """Gives each column zero mean and unit variance, but leaves columns of 0 and 1 alone.
+
+    Sparse data is only scaled, so that it stays sparse. Distances are the same either way.
+
+    Attributes
+    ----------
+    mean_, scale_ : ndarray of shape (n_features,)
+        The result is (X - mean_) / scale_.
+    """
+
+    def fit(self, X: MatrixLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Measure the columns. A whole-number weight has the effect of repeating the row."""
+        with self._fitting():
+            X = finite_samples(validate_samples(self, X, reset=True))
+            weights = validate_weights(sample_weight, X.shape[0])
+            if not weights.all():
+                X, weights = X[weights > 0], weights[weights > 0]
+            if _is_sparse(X):
+                is_binary = np.bincount(X.indices[(X.data != 0) & (X.data != 1)], minlength=X.shape[1]) == 0
+                low, high = min_max_axis(X, 0)
+            else:
+                is_binary, low, high = ((X == 0) | (X == 1)).all(axis=0), X.min(axis=0), X.max(axis=0)
+            with np.errstate(over="ignore", invalid="ignore"):
+                mean, variance = moments(X, weights)
+            if not np.isfinite(variance).all():
+                raise ValueError("The variance of X is outside float64's range.")
+            self.mean_ = np.where(is_binary | _is_sparse(X), 0.0, mean)
+            self.scale_ = np.where(is_binary | (low == high) | (variance <= 0), 1.0, np.sqrt(abs(variance)))
+        return self
+
+    def transform(self, X: MatrixLike) -> Any:
+        """A scaled copy in float64, which is sparse if both X and the training data are."""
+        check_is_fitted(self)
+        X = finite_samples(validate_samples(self, X, reset=False))
+        if _is_sparse(X) and not self.mean_.any():
+            return type(X)((X.data / self.scale_[X.indices], X.indices.copy(), X.indptr.copy()), X.shape)
+        scaled = to_dense(X) - self.mean_
+        scaled /= self.scale_
+        return scaled
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags

@@ -1,0 +1,82 @@
+//! Several fits on one training set and kernel, each starting from the last (DeCoste and Wagstaff 2000).
+
+use std::sync::{Mutex, PoisonError};
+
+use super::classes::check_weights;
+use super::formulation::{Formulation, Machine, Points, Start};
+use super::solver::{Stop, Workspace};
+use super::train::{Fit, Settings, Training, TrainingSet};
+use crate::ensure;
+use crate::runtime::{Job, Result};
+
+/// Memory that passes from solve to solve, on any thread.
+#[derive(Default)]
+pub struct Workspaces(Mutex<Vec<Workspace>>);
+
+impl Workspaces {
+    fn lend<R>(&self, work: impl FnOnce(&mut Workspace) -> R) -> R {
+        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut workspace = idle().pop().unwrap_or_default();
+        let result = work(&mut workspace);
+        idle().push(workspace);
+        result
+    }
+}
+
+/// One fit for each formulation, which replaces that of `settings`. Neighbours should be alike, C ascending.
+///
+/// The kernel must be positive semidefinite, or the optimum would depend on the start.
+pub fn train_path(
+    job: Job,
+    set: &TrainingSet,
+    settings: Settings,
+    formulations: &[Formulation],
+    workspaces: &Workspaces,
+) -> Result<Vec<Fit>> {
+    let kind = std::mem::discriminant(&settings.formulation);
+    ensure!(
+        formulations.iter().all(|other| std::mem::discriminant(other) == kind),
+        "a path has one kind of SVM"
+    );
+    let training = Training::new(job, set, settings)?;
+    formulations.iter().try_for_each(|&formulation| check_weights(formulation, set, &training.classes))?;
+    let paths = job.map(training.problems.iter().enumerate(), |(index, classes)| {
+        workspaces.lend(|workspace| {
+            let (points, limits) = (training.points(classes), training.limits);
+            let (mut last, mut pairs) = (None::<(Formulation, Machine)>, Vec::new());
+            for &formulation in formulations {
+                let seed = last.take().filter(|last| last.1.stop == Stop::Converged);
+                let seed = seed.map(|(earlier, machine)| rescaled(machine, &points, earlier, formulation));
+                let start = seed.as_ref().map_or(Start::Cold, Start::From);
+                let machine = formulation.train(job, &training.grams, &points, start, limits, workspace)?;
+                pairs.push(training.finish(
+                    job,
+                    index,
+                    (formulation, &points, &machine),
+                    limits,
+                    workspace,
+                )?);
+                last = Some((formulation, machine));
+            }
+            Ok(pairs.into_iter())
+        })
+    });
+    let mut paths = paths?;
+    formulations
+        .iter()
+        .map(|_| training.assemble(paths.iter_mut().filter_map(Iterator::next).collect()))
+        .collect()
+}
+
+/// Coefficients at the bound follow C, and free ones hardly depend on it: go with the majority.
+fn rescaled(mut machine: Machine, points: &Points, from: Formulation, to: Formulation) -> Machine {
+    let support = || machine.coefficients.iter().zip(&points.weights).filter(|(value, _)| **value != 0.0);
+    let bounded = support().filter(|&(value, weight)| value.abs() >= from.bound() * weight).count();
+    let (follows, ratio) = (2 * bounded > support().count(), to.bound() / from.bound());
+    if let Some(state) = machine.state.as_mut().filter(|_| follows && ratio.is_finite()) {
+        for values in [&mut state.b, &mut state.outputs, &mut state.errors] {
+            values.iter_mut().for_each(|value| *value *= ratio);
+        }
+    }
+    machine
+}
