@@ -24,7 +24,8 @@ pub fn leave_one_out(
     settings: Settings,
     signs_only: bool,
 ) -> Result<(Fit, Vec<HeldOut>)> {
-    let (training, formulation) = (Training::new(job, set, settings)?, settings.formulation);
+    let (mut training, formulation) = (Training::new(job, set, settings)?, settings.formulation);
+    training.store_kernel(job, settings.cache_bytes)?;
     let cache_bytes = settings.cache_bytes / job.threads();
     let (grams, limits) = (&training.grams, Limits { report_rounds: false, cache_bytes, ..training.limits });
     let (mut pairs, mut held_out, mut workspace) = (Vec::new(), Vec::new(), Workspace::default());

@@ -10,6 +10,7 @@ mod path;
 mod probability;
 mod radius;
 pub mod solver;
+mod stored;
 mod train;
 
 pub use formulation::Formulation;

@@ -9,6 +9,9 @@ use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::ensure;
 use crate::runtime::{Job, Result};
 
+/// Fewer solves may never ask for most of the kernel matrix.
+const LEAST_TO_STORE: usize = 3;
+
 /// Memory that passes from solve to solve, on any thread.
 #[derive(Default)]
 pub struct Workspaces(Mutex<Vec<Workspace>>);
@@ -38,8 +41,11 @@ pub fn train_path(
         formulations.iter().all(|other| std::mem::discriminant(other) == kind),
         "a path has one kind of SVM"
     );
-    let training = Training::new(job, set, settings)?;
+    let mut training = Training::new(job, set, settings)?;
     formulations.iter().try_for_each(|&formulation| check_weights(formulation, set, &training.classes))?;
+    if formulations.len() >= LEAST_TO_STORE {
+        training.store_kernel(job, settings.cache_bytes)?;
+    }
     let paths = job.map(training.problems.iter().enumerate(), |(index, classes)| {
         workspaces.lend(|workspace| {
             let (points, limits) = (training.points(classes), training.limits);

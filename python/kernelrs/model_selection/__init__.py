@@ -4,8 +4,14 @@ import sklearn.model_selection
 
 from kernelrs._reexport import fall_back_to, publish
 from kernelrs.model_selection._auto import AutoSVC, AutoSVR
+from kernelrs.model_selection._bounds import gacv, span_estimate, srm_bound, vc_dimension, xi_alpha
 from kernelrs.model_selection._compare import Comparison, Result, compare
+from kernelrs.model_selection._criteria import cross_validation
 from kernelrs.model_selection._grid import GridSearchCV, RandomizedSearchCV
+from kernelrs.model_selection._leave_one_out import leave_one_out
+from kernelrs.model_selection._machines import NotApplicableError
+from kernelrs.model_selection._search import KernelSearch
+from kernelrs.model_selection._smooth import radius_margin, smoothed_span, smoothed_validation_error
 from kernelrs.model_selection._standardizer import Standardizer
 from kernelrs.model_selection._trials import Trial
 
@@ -14,11 +20,23 @@ __all__ = [
     "AutoSVR",
     "Comparison",
     "GridSearchCV",
+    "KernelSearch",
+    "NotApplicableError",
     "RandomizedSearchCV",
     "Result",
     "Standardizer",
     "Trial",
     "compare",
+    "cross_validation",
+    "gacv",
+    "leave_one_out",
+    "radius_margin",
+    "smoothed_span",
+    "smoothed_validation_error",
+    "span_estimate",
+    "srm_bound",
+    "vc_dimension",
+    "xi_alpha",
 ]
 # The halving searches are experimental, and cannot be imported until they are enabled.
 __all__ += [name for name in sklearn.model_selection.__all__ if name not in __all__ and "Halving" not in name]

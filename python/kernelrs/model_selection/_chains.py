@@ -46,23 +46,29 @@ def family_of(model: Any) -> Family | None:
     if type(model) in SVMS:
         # Where a limit or an indefinite kernel is in play, the result depends on the start.
         is_unlimited = model.max_iter == -1 and model.max_time is None
-        is_convex = is_precomputed(model.kernel) or _is_semidefinite(model)
-        return SVM_FAMILY if is_unlimited and is_convex else None
+        return SVM_FAMILY if is_unlimited and _has_path(model) else None
     if type(model) in NEIGHBORS:
         return NEIGHBORS_FAMILY
     return LEAST_SQUARES_FAMILY if type(model) in LEAST_SQUARES else None
 
 
-def _is_semidefinite(model: Any) -> bool:
+def _has_path(model: Any) -> bool:
     try:
         check_parameters(model, model._rules)
-        kernel = model.kernel
-        if isinstance(kernel, str):
-            kernel = named(kernel, {"degree": model.degree, "coef0": model.coef0})
-        return not is_plain_callable(kernel) and bool(kernel.positive_semidefinite)
+        return not (is_plain_callable(model.kernel) or is_indefinite(model))
     except (TypeError, ValueError, AttributeError):
         # The model's own `fit` will say what is wrong.
         return False
+
+
+def is_indefinite(model: Any) -> bool:
+    """Whether a checked SVM's kernel may have negative eigenvalues. A matrix or a function is trusted."""
+    kernel = model.kernel
+    if is_precomputed(kernel) or is_plain_callable(kernel):
+        return False
+    if isinstance(kernel, str):
+        kernel = named(kernel, {"degree": model.degree, "coef0": model.coef0})
+    return not kernel.positive_semidefinite
 
 
 def twin(model: Any, **attributes: Any) -> Any:

@@ -11,7 +11,7 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -79,6 +79,13 @@ class _Fitted(NamedTuple):
     # For each of the scored parts, if that is all the scorer needs.
     predictions: list[Any] | None = None
     predict_seconds: float = 0.0
+
+
+def _awaited(future: Future[list[_Fitted]]) -> list[_Fitted]:
+    # An endless wait would not wake for a signal that another thread received.
+    while not future.done():
+        wait([future], timeout=0.05)
+    return future.result()
 
 
 def token(value: Any) -> Any:
@@ -154,7 +161,7 @@ class CrossValidator:
                 members = [candidates[index] for index in chain]
                 is_aside = side_by_side and members[0].family is not None and members[0].family.is_threadsafe
                 fit = functools.partial(self._fit, members, fold, paths, None if is_aside else threads)
-                result = workers.submit(fit).result if is_aside else fit
+                result = functools.partial(_awaited, workers.submit(fit)) if is_aside else fit
                 started.append(functools.partial(self._score, result, members, chain, split, fold))
                 while len(started) > (4 * threads if is_aside else 0):
                     yield from started.popleft()()

@@ -49,6 +49,10 @@ class Trial(NamedTuple):
 Judge: TypeAlias = Callable[[Sequence[Parameters], float], Iterator[tuple[int, Trial]]]
 
 
+class SearchError(ValueError, TypeError):
+    """Every candidate failed. Bad input raises either of these types in a single fit."""
+
+
 class BudgetSpent(Exception):
     """Its argument names the limit."""
 
@@ -112,6 +116,7 @@ class Trials:
         self.history: list[Trial] = []
         self.most, self._planned, self._report = most, planned, report
         self._start, self._seconds = time.monotonic(), math.inf if seconds is None else seconds
+        self._end = self._start + self._seconds
         self.restart(judge)
 
     def restart(self, judge: Judge) -> None:
@@ -121,7 +126,12 @@ class Trials:
 
     @property
     def seconds_left(self) -> float:
-        return self._start + self._seconds - time.monotonic()
+        return self._end - time.monotonic()
+
+    def allow_share(self, share: float) -> None:
+        """Limits the next trials to a share of the time that is left overall."""
+        now = time.monotonic()
+        self._end = now + share * (self._start + self._seconds - now)
 
     @property
     def best(self) -> Trial | None:
@@ -157,14 +167,19 @@ class Trials:
                     self._known[keys[position]] = trial
                     self.history.append(trial)
                     if self._report:
-                        done = max(len(self.history) / self._planned, 1 - self.seconds_left / self._seconds)
+                        done = max(
+                            len(self.history) / self._planned,
+                            (time.monotonic() - self._start) / self._seconds,
+                        )
                         self._report("trial", done, best.score if (best := self.best) else math.nan)
         except TimeoutError:
             raise BudgetSpent("max_time") from None
 
     def failure(self) -> ValueError:
-        reasons = "\n".join(dict.fromkeys(str(trial.message) for trial in self.history))
-        return ValueError(f"All the {len(self.history)} candidates failed:\n{reasons}")
+        if not self.history:
+            return ValueError("max_time was too short to evaluate a single candidate.")
+        reasons = "\n".join(list(dict.fromkeys(str(trial.message) for trial in self.history))[:3])
+        return SearchError(f"All the {len(self.history)} candidates failed:\n{reasons}")
 
 
 def _key(parameters: Parameters) -> Any:

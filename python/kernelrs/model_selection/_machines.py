@@ -1,0 +1,211 @@
+"""A fitted `SVC` as the criteria see it: one two-class machine per pair, in the notation of their papers.
+
+alpha is unsigned, c = sign * alpha, and f = K c + b is positive for the first class of a pair. The free
+vectors F have 0 < alpha < bound. The squared hinge is the hard margin on K + diag(shift).
+"""
+
+import functools
+import inspect
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import clone
+
+from kernelrs import _core
+from kernelrs._algebra.memory import require_square_matrices
+from kernelrs._parameters import check_parameters
+from kernelrs._threads import thread_count
+from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, to_core, validate_weights
+from kernelrs.kernels import Conformal, Interpolated, Kernel
+from kernelrs.kernels._bound import BoundKernel
+from kernelrs.kernels._names import is_plain_callable, is_precomputed
+from kernelrs.model_selection._chains import is_indefinite
+from kernelrs.model_selection._folds import Data, Rows, fitted_head, head_of, last_step
+from kernelrs.model_selection._kernel_gradient import Gradient, contracted, prefixed
+from kernelrs.svm import SVC
+
+# Relative to the diagonal. It makes H invertible where free vectors depend on each other.
+RIDGE = 1e-12
+
+
+class NotApplicableError(ValueError):
+    """A criterion was asked outside the conditions under which it holds."""
+
+
+def require(condition: Any, name: str, reason: str) -> None:
+    if not condition:
+        raise NotApplicableError(f"{name} {reason}")
+
+
+def require_independent_rows(name: str, model: Any, groups: Any) -> None:
+    require(
+        groups is None,
+        name,
+        "leaves out one row at a time, so it cannot respect groups. Use cross-validation.",
+    )
+    parts = [getattr(model, "kernel", None)]
+    parts += parts[0].get_params().values() if isinstance(parts[0], Kernel) else []
+    learns = any(isinstance(part, Conformal | Interpolated) for part in parts)
+    require(
+        not learns, name, "cannot leave a row out of a kernel that learns from labels. Use cross-validation."
+    )
+
+
+def require_svc(name: str, estimator: Any, margin: str | None = None) -> SVC:
+    """`margin` is "hinge" for that loss, or "hard" for the hard margin and the squared hinge."""
+    model = last_step(estimator)[1]
+    require(type(model) is SVC, name, f"is defined for kernelrs.svm.SVC, and not for {type(model).__name__}.")
+    svc: SVC = model
+    check_parameters(svc, svc._rules)
+    require(not is_indefinite(svc), name, "needs a positive semidefinite kernel.")
+    require(margin != "hinge" or model.loss == "hinge", name, 'holds only for loss="hinge".')
+    is_hard = model.loss == "squared_hinge" or math.inf == model.C
+    require(margin != "hard" or is_hard, name, 'holds only for loss="squared_hinge" or C=inf.')
+    return svc
+
+
+class Analysis:
+    """An `SVC`, alone or as a pipeline's last step, fitted on some data."""
+
+    def __init__(self, estimator: Any, data: Data) -> None:
+        self.prefix, model = last_step(estimator)
+        self.head, data = fitted_head(head_of(estimator), data)
+        self.X, self.threads = as_matrix(data.X), thread_count(model.n_jobs)
+        self.model = clone(model).set_params(probability=False).fit(self.X, data.y, data.weights)
+        self.labels = np.searchsorted(self.model.classes_, np.ravel(data.y))
+        self.weights = validate_weights(data.weights, len(self.labels))
+        self.pairs = list(itertools.combinations(range(len(self.model.classes_)), 2))
+        self.coefficients = self.model._sign() * self.model._pair_coefficients()
+
+    @classmethod
+    def on_all_rows(
+        cls,
+        name: str,
+        margin: str | None,
+        estimator: Any,
+        X: MatrixLike,
+        y: Any,
+        weights: ArrayLike | None,
+        groups: Any,
+    ) -> "Analysis":
+        require_independent_rows(name, require_svc(name, estimator, margin), groups)
+        return cls(estimator, Data.checked(X, y, weights))
+
+    @functools.cached_property
+    def decisions(self) -> Doubles:
+        """f at each training row, with a column per pair."""
+        return np.asarray(self.model._apply(self.X, "pairs"))
+
+    def machines(self) -> list["Machine"]:
+        """Those that have both of their classes."""
+        machines = (Machine(self, pair) for pair in range(len(self.pairs)))
+        return [machine for machine in machines if machine.alpha.any()]
+
+    def mean(self, values: NDArray[Any]) -> float:
+        return float(np.average(values, weights=self.weights))
+
+    def named(self, kernel_gradient: Gradient, in_cost: float) -> Gradient:
+        """Under the names that `set_params` takes."""
+        own = prefixed("kernel__", kernel_gradient)
+        if isinstance(self.model.kernel, str):
+            own = {name: value for name, value in kernel_gradient.items() if name in self.model._rules}
+        return prefixed(self.prefix, {"C": in_cost} | own)
+
+
+class Machine:
+    """Its vectors run over `rows`, and its methods take positions among those."""
+
+    def __init__(self, whole: Analysis, pair: int) -> None:
+        model, (first, second) = whole.model, whole.pairs[pair]
+        factors = whole.weights * model.class_weight_[whole.labels]
+        self.whole, self.pair = whole, pair
+        self.rows = np.flatnonzero(((whole.labels == first) | (whole.labels == second)) & (factors > 0))
+        self.weights, self.signs = (
+            whole.weights[self.rows],
+            np.where(whole.labels[self.rows] == first, 1.0, -1.0),
+        )
+        c, own = np.zeros(len(factors)), whole.coefficients[[pair]]
+        c[model.support_[own.indices]] = own.data
+        self.c = c[self.rows]
+        self.alpha, costs = abs(self.c), model.C * factors[self.rows]
+        is_squared = model.loss == "squared_hinge"
+        self.shift = 1 / costs if is_squared else np.zeros(len(costs))
+        self.is_bounded = (self.alpha >= costs * (1 - 1e-9)) & (not is_squared)
+        self.support, self.free = (
+            np.flatnonzero(self.alpha),
+            np.flatnonzero((self.alpha > 0) & ~self.is_bounded),
+        )
+
+    @property
+    def margins(self) -> Doubles:
+        return np.asarray(self.signs * self.whole.decisions[self.rows, self.pair])
+
+    def samples(self, positions: Rows | slice) -> Matrix:
+        return self.whole.X[self.rows[positions]]
+
+    def kernel_on(self, positions: Rows | slice) -> BoundKernel:
+        kernel = self.whole.model.kernel_
+        return BoundKernel(
+            kernel, self.rows[positions] if is_precomputed(kernel) else self.samples(positions)
+        )
+
+    def block(self, rows: Rows | slice, columns: Rows | slice) -> Doubles:
+        return self.kernel_on(columns).block(self.samples(rows), self.whole.threads)
+
+    def diagonal(self) -> Doubles:
+        if is_precomputed(self.whole.model.kernel_):
+            return np.asarray(self.whole.X.diagonal()[self.rows], dtype=np.float64)
+        bound = self.kernel_on(slice(None))
+        return bound.diagonal(bound.basis, self.whole.threads)
+
+    def bordered(self) -> Doubles:
+        """H = [[K_FF + shift, 1], [1', 0]]."""
+        size = len(self.free)
+        require_square_matrices(size, 5, "Use cross-validation, or fewer rows.")
+        H = np.ones((size + 1, size + 1))
+        H[:size, :size], H[size, size] = self.block(self.free, self.free), 0
+        inner = np.arange(size)
+        H[inner, inner] += self.shift[self.free] + RIDGE * (H.diagonal().max() or 1)
+        return H
+
+    def ball(self, shift: Doubles) -> tuple[float, Doubles]:
+        """R^2 for the smallest ball around the rows in feature space, and the weights of its centre."""
+        model, everything = self.whole.model, slice(None)
+        source: Any
+        if is_precomputed(model.kernel_) or is_plain_callable(model.kernel_):
+            require_square_matrices(len(self.rows), 2, "Use one of the kernels in kernelrs.kernels.")
+            source = None, self.block(everything, everything)
+        else:
+            source = model.kernel_._compiled(), to_core(self.samples(everything))
+        trainer = model._trainer(model._formulation())
+        return _core.enclosing_ball(trainer, source, self.diagonal(), shift, threads=self.whole.threads)
+
+    def contracted(self, X: Matrix, columns: Rows, weights: Callable[[slice], Doubles]) -> Gradient:
+        return contracted(self.whole.model.kernel_, X, self.samples(columns), weights, self.whole.threads)
+
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+_PARAMETERS = """Parameters
+    ----------
+    estimator : SVC, or a pipeline that ends in one
+        gamma, class weights and preprocessing are fixed on all rows.
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+    y : array-like of shape (n_samples,)
+    sample_weight : array-like of shape (n_samples,), default=None
+        Multiplies a row's C, and its share in a mean.
+    groups : None
+        Refused, since the criterion takes the rows to be independent."""
+_GRADIENT = """return_gradient : bool, default=False
+        Whether to return a dict too, of derivatives in the logarithms of C and the kernel's parameters."""
+
+
+def documented(criterion: _Function) -> _Function:
+    """Fills in the parameters that the criteria share."""
+    text = "    " + inspect.cleandoc(criterion.__doc__ or "").replace("\n", "\n    ")
+    criterion.__doc__ = text.replace("{parameters}", _PARAMETERS).replace("{gradient}", _GRADIENT).lstrip()
+    return criterion
