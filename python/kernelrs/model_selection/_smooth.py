@@ -60,7 +60,7 @@ def _radius_margin(machine: Machine, wants_gradient: bool) -> Term:
         W = -norm * np.outer(p[rows], p) - radius * np.outer(c[rows], c)
         own = np.arange(len(active))[rows]
         W[own - own[0], own] += norm * p[rows]
-        return W
+        return np.asarray(W)
 
     in_cost = machine.shift[active] @ (radius * c**2 - norm * p * (1 - p))
     return radius * norm, machine.whole.named(
