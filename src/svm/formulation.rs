@@ -2,7 +2,7 @@
 
 use super::solver::{
     Extremes, Limits, Problem, Route, Solution, State, Stop, Tolerance, Variables, Work, Workspace, resume,
-    solve,
+    solve, solve_in_time,
 };
 use crate::kernel::Grams;
 use crate::runtime::{Error, Job, Result};
@@ -186,6 +186,7 @@ impl Formulation {
             Self::Ball { .. } => Tolerance::Absolute(tol * problem.sums[0].min(1.0) / 2.0),
             _ => Tolerance::Absolute(tol),
         };
+        let solve = if problem.sums == [0.0; 2] { solve_in_time } else { solve };
         let solution = solve(job, grams, &problem, start, tolerance, limits, workspace)?;
         if solution.stop == Stop::Drowned && self.bound().is_infinite() && problem.variables.shift.is_empty()
         {

@@ -54,6 +54,23 @@ def test_a_limit_leaves_a_usable_model_and_the_true_gap(limit, message, n_classe
     assert_allclose(model.kkt_gap_, gaps_and_objectives(model, model.kernel_, X, y)[0], atol=1e-7)
 
 
+@pytest.mark.parametrize("model", [SVC(max_time=1e-9), SVR(max_time=1e-9)], ids=repr)
+def test_wrong_labels_do_not_take_over_a_fit_that_runs_out_of_time(model):
+    X, y = blobs(20_000, 10, spread=0.4)
+    flipped = y ^ (np.random.default_rng(0).random(len(y)) < 0.1)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = clone(model).fit(X, flipped)
+    assert np.mean((model.predict(X) > 0.5) == y) > 0.95
+
+
+def test_subsamples_under_a_time_limit_lead_to_the_same_optimum():
+    # Costly enough that the limit could bind, and so easy that it does not.
+    X, y = blobs(40_000, 100, spread=0.2)
+    limited, unlimited = SVC(max_time=50).fit(X, y), SVC().fit(X, y)
+    assert limited._kernel_values != unlimited._kernel_values
+    assert_allclose(limited.objective_, unlimited.objective_, rtol=1e-5)
+
+
 def test_a_generous_time_limit_changes_nothing():
     X, y = blobs(900, n_classes=4)
     assert_array_equal(SVC(max_time=1e6).fit(X, y).dual_coef_, SVC().fit(X, y).dual_coef_)

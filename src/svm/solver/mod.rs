@@ -5,10 +5,12 @@
 //!
 //! From the outside in: `certificate` alternates float32 descents with float64 checks; `level` shrinks by
 //! recursion and picks working sets; `rows` keeps g up to date; `dense` solves a working set by `smo` and,
-//! when that crawls, by `newton`. `policy` has the classical working sets, and `path` updates a solution.
+//! when that crawls, by `newton`. `policy` has the classical working sets, `path` updates a solution,
+//! and `anytime` makes the best of a time limit.
 
 #![allow(clippy::neg_cmp_op_on_partial_ord, reason = "a negated test also ends a loop on NaN")]
 
+mod anytime;
 mod cache;
 mod certificate;
 mod dense;
@@ -23,6 +25,7 @@ mod run;
 mod selection;
 mod smo;
 
+pub use anytime::solve_in_time;
 pub use certificate::{Solution, State, Workspace, resume, solve};
 pub use path::{Route, Trail};
 pub use policy::Policy;
