@@ -75,12 +75,13 @@ def fuzzy(folder):
     models = [svm.SVC(), svm.FuzzySVC(), svm.FuzzySVC(membership="density")]
     for name in ("spam", "svmguide1", "magic"):
         X, y, X_test, y_test = load(folder, name)
+        y, y_test = y == y[0], y_test == y[0]
         for share in (0.0, 0.15, 0.3):
             scores = np.zeros((5, len(models)))
             for seed in range(5):
                 rng = np.random.default_rng(seed)
                 rows = rng.permutation(len(y))[:2000]
-                noisy = np.where(rng.random(2000) < share, y.min() + y.max() - y[rows], y[rows])
+                noisy = y[rows] ^ (rng.random(2000) < share)
                 for column, model in enumerate(models):
                     trials = []
                     for C in (0.3, 1, 3, 10, 30):

@@ -18,7 +18,8 @@ const SMALL: usize = 256;
 /// A solution on all samples. Both matrices have a row for each class other than the sample's own.
 pub struct Ledger {
     pub coefficients: Array2<f64>,
-    /// The pair's decision value at the sample. NaN marks a sample that has just joined.
+    /// The pair's decision value at the sample. NaN marks a sample that has just joined; if only the
+    /// last has, it may bring its values.
     pub decisions: Array2<f64>,
     pub intercepts: Vec<f64>,
 }
@@ -65,6 +66,9 @@ impl Updater {
         };
         let mut changed = all(n);
         changed.retain(|&sample| (0..n_classes - 1).any(|row| is_change(row, sample as usize)));
+        if changed.is_empty() {
+            changed.extend((n as u32).checked_sub(1));
+        }
         let polish = n <= SMALL && changed.len() > 1;
         let nearby = changed.len() <= FEW_CHANGES && !polish;
         let grams = match members.source {

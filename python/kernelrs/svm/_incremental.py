@@ -117,11 +117,11 @@ class IncrementalSVC(StreamSVC):
         rows, early_stop = self._held(), None
         if len(rows.keys) and len(new.keys) == 1 and self._is_settled():
             # Most samples fall beyond the margin, and change nothing.
-            placed = new._replace(
+            new = new._replace(
                 decisions=self._own_decisions(rows.take(np.arange(0)).joined(new).X, new.labels)
             )
-            if placed.margins().min() >= 1:
-                self._hold(rows.joined(placed))
+            if new.margins().min() >= 1:
+                self._hold(rows.joined(new))
                 self.shape_fit_ = (self.n_samples_seen_, new.X.shape[1])
                 self.n_iter_ = np.zeros_like(self.n_iter_)
                 return None

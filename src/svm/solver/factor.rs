@@ -68,6 +68,10 @@ impl Factor {
         diagonal - vectorized!(|simd| dot(simd, column, column))
     }
 
+    pub fn last_pivot(&self) -> f64 {
+        self.rows.last().map_or(1.0, |row| row[0])
+    }
+
     /// Appends a column, given its forward solution, its squared pivot and its entries of the kept sides.
     pub fn append(&mut self, column: &[f64], squared_pivot: f64, entries: [f64; 2]) {
         let pivot = squared_pivot.sqrt();

@@ -164,6 +164,12 @@ impl<'a, T: Real> ActiveSet<'a, T> {
         independent
     }
 
+    /// Brings a variable's solved column up to date, given that of the member that has just been admitted.
+    pub fn extend_column(&self, variable: usize, column: &mut Vec<f64>, member: usize, solved: &[f64]) {
+        let known = vectorized!(|simd| dot(simd, solved, column));
+        column.push((self.entry(variable, member) - known) / self.factor.last_pivot());
+    }
+
     pub fn join_all(&mut self, run: &Run, variables: &[usize]) -> Result<()> {
         variables.chunks(JOINING).try_for_each(|joining| {
             self.join(joining);
@@ -178,10 +184,8 @@ impl<'a, T: Real> ActiveSet<'a, T> {
             let (done, later) = columns.split_at_mut(position + 1);
             let column = &done[position];
             if self.admit(variable, column) {
-                let pivot = self.factor.pivot(column, self.entry(variable, variable)).sqrt();
                 for (later, &other) in later.iter_mut().zip(&joining[position + 1..]) {
-                    let known = vectorized!(|simd| dot(simd, column, later));
-                    later.push((self.entry(other, variable) - known) / pivot);
+                    self.extend_column(other, later, variable, column);
                 }
             }
         }

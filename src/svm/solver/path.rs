@@ -11,9 +11,11 @@ use super::dense::Square;
 use super::factor::{Factor, dot};
 use super::level::{Goal, Level, union};
 use super::newton::ActiveSet;
+use super::problem::merged;
+use super::rows::Packed;
 use super::run::Run;
 use super::{Extremes, Problem};
-use crate::kernel::all;
+use crate::kernel::{all, gather};
 use crate::runtime::Result;
 use crate::simd::tile::PANEL;
 use crate::vectorized;
@@ -24,6 +26,8 @@ const MOST_FREE: usize = 4096;
 /// Times that all of g is brought up to date, and movers in each, before the descent takes over.
 const ROUNDS: usize = 4;
 const MOST_MOVERS: usize = 32;
+/// Values that are packed together. Larger buffers take fresh huge pages, which can cost more than the path.
+const PART: usize = 1 << 17;
 
 /// The free variables' factor, which one path leaves for the next. It names variables by lasting keys.
 #[derive(Default)]
@@ -72,7 +76,7 @@ impl Level<'_, f64> {
         }
         // The earlier solution's own violations are carried along, and never grow.
         let slack = [extremes[0].rising - level, level - extremes[0].falling].map(|slack| slack.max(0.0));
-        let mut movers = vec![mover as u32];
+        let (mut movers, mut parts) = (vec![mover as u32], Vec::new());
         for round in 0..=ROUNDS {
             let variables = &self.variables;
             let has_left = bounds.0 < bounds.1 || variables.b[mover] == 0.0;
@@ -91,7 +95,14 @@ impl Level<'_, f64> {
             if round == ROUNDS || !(1..=MOST_MOVERS).contains(&movers.len()) || free.len() > MOST_FREE {
                 break;
             }
-            let watched = self.watched(run, movers[0], level, free.len() + WATCHED)?;
+            if parts.is_empty() {
+                let (gram, samples) = (self.rows.gram, &self.rows.samples);
+                let chunks = samples.chunks((PART / gram.shape().cost).max(4 * PANEL));
+                parts = chunks
+                    .map(|part| Ok((part.len(), Packed::new(run.job, gram, part)?)))
+                    .collect::<Result<_>>()?;
+            }
+            let watched = self.watched(run, &parts, movers[0], level, free.len() + WATCHED)?;
             let members = union(watched, [free, movers.clone()].concat());
             let (mut set, stride) = (self.variables.subset(&members), members.len().next_multiple_of(PANEL));
             let values =
@@ -104,7 +115,7 @@ impl Level<'_, f64> {
                 method: ActiveSet::new(square, &mut set),
                 level,
             };
-            let keys = crate::kernel::gather(keys, &members);
+            let keys = gather(keys, &members);
             path.take_up(run, std::mem::take(trail), &keys)?;
             for position in 0..members.len() {
                 if path.waiting[position] && !path.carry(run, position)? {
@@ -114,7 +125,13 @@ impl Level<'_, f64> {
             let ActiveSet { basis, factor, lift, .. } = path.method;
             (*trail, level) =
                 (Trail { keys: basis.iter().map(|&v| keys[v]).collect(), factor, lift }, path.level);
-            self.apply(run, (members, set.b))?;
+            let (variables, samples) = (&mut self.variables, &self.rows.samples);
+            let (moved, changes) = merged(members.iter().zip(set.b).map(|(&member, b)| {
+                let change = b - std::mem::replace(&mut variables.b[member as usize], b);
+                self.freedom.update(variables, member as usize);
+                (samples[member as usize], change)
+            }));
+            subtract(run, &parts, &moved, &changes, &mut variables.g)?;
         }
         // Rounding in the factor may be what went wrong.
         *trail = Trail::default();
@@ -122,10 +139,17 @@ impl Level<'_, f64> {
     }
 
     /// The variables likeliest to reach the level: those close to it, the more so if they resemble the mover.
-    fn watched(&mut self, run: &mut Run, mover: u32, level: f64, count: usize) -> Result<Vec<u32>> {
+    fn watched(
+        &self,
+        run: &mut Run,
+        parts: &Parts,
+        mover: u32,
+        level: f64,
+        count: usize,
+    ) -> Result<Vec<u32>> {
         let (mut row, mut order) = (vec![0.0; self.variables.len()], all(self.variables.len()));
         if count < order.len() {
-            self.rows.subtract(run, &[mover], &[1.0], &mut row)?;
+            subtract(run, parts, &[self.rows.samples[mover as usize]], &[1.0], &mut row)?;
             let floor = 0.05 * row[mover as usize].abs() + f64::MIN_POSITIVE;
             for (value, g) in row.iter_mut().zip(&self.variables.g) {
                 *value = (g - level).abs() / (value.abs() + floor);
@@ -135,6 +159,20 @@ impl Level<'_, f64> {
         }
         Ok(order)
     }
+}
+
+/// All columns, in runs of the given lengths.
+type Parts<'a> = [(usize, Packed<'a, f64>)];
+
+fn subtract(
+    run: &mut Run,
+    parts: &Parts,
+    samples: &[u32],
+    weights: &[f64],
+    target: &mut [f64],
+) -> Result<()> {
+    let mut targets = parts.iter().zip(target.chunks_mut(parts[0].0));
+    targets.try_for_each(|((_, part), target)| part.subtract(run, samples, weights, target))
 }
 
 struct Path<'a> {
@@ -172,7 +210,7 @@ impl Path<'_> {
         let (square, variables) = (self.method.square, &*self.method.variables);
         let leaves = variables.lower[mover] == variables.upper[mover];
         let sign = if leaves { -variables.b[mover].signum() } else { self.excess[mover].signum() };
-        let mut dependent = Vec::new();
+        let (mut dependent, mut column) = (Vec::new(), self.method.solved_column(mover));
         for _ in 0..4 * square.len + 16 {
             if run.must_stop()? {
                 break;
@@ -185,8 +223,8 @@ impl Path<'_> {
             let (mut direction, mut rates, mut level_rate) = (Vec::new(), vec![-sign; square.len], sign);
             let (mut length, mut least_rate, moves) = (f64::INFINITY, 0.0, !method.basis.is_empty());
             if moves {
-                let column = method.solved_column(mover).iter().map(|value| -sign * value).collect();
-                direction = method.direction(column, [-sign, 0.0]).0;
+                direction =
+                    method.direction(column.iter().map(|value| -sign * value).collect(), [-sign, 0.0]).0;
                 let mut spread = vec![0.0; square.len];
                 method.basis.iter().zip(&direction).for_each(|(&member, &rate)| spread[member] = rate);
                 spread[mover] = sign;
@@ -224,11 +262,18 @@ impl Path<'_> {
             self.level += length * level_rate;
             match joiner {
                 _ if leaves && method.variables.b[mover] == 0.0 => return Ok(true),
-                _ if blocked => dependent.clear(),
-                Some(v) => dependent.extend((!method.admit(v, &method.solved_column(v))).then_some(v)),
+                _ if blocked => (dependent, column) = (Vec::new(), method.solved_column(mover)),
+                Some(v) => {
+                    let solved = method.solved_column(v);
+                    if method.admit(v, &solved) {
+                        method.extend_column(mover, &mut column, v, &solved);
+                    } else {
+                        dependent.push(v);
+                    }
+                }
                 None => {
                     if method.variables.is_free(mover) {
-                        method.admit(mover, &method.solved_column(mover));
+                        method.admit(mover, &column);
                     }
                     self.waiting[mover] = false;
                     return Ok(true);

@@ -157,7 +157,7 @@ fn subtract_group<'a, T: Real>(
 
 /// The square matrix on some samples, whose rows and columns are numbered by position.
 pub struct KernelRows<'a, T> {
-    gram: &'a dyn Gram<T>,
+    pub gram: &'a dyn Gram<T>,
     pub samples: Vec<u32>,
     /// Packed on first use: a problem that is one working set may never need it.
     packed: Option<Packed<'a, T>>,
