@@ -7,12 +7,7 @@ from datasets import load
 from table import Case, Trial
 
 # The reduced SVM penalises raw coefficients, so it needs a larger C for the same fit.
-REDUCED = [
-    ("a9a", 500, 1, 1),
-    ("magic", 500, 100, 10),
-    ("cod_rna", 300, 100, 10),
-    ("pendigits", 300, 100, 10),
-]
+REDUCED = [("a9a", 500, 1, 1), ("magic", 500, 1e4, 10), ("cod_rna", 300, 1e4, 10), ("pendigits", 300, 30, 10)]
 
 
 def reduced(name, n_basis, our_C, their_C, method, folder, contestant):

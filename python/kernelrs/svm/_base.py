@@ -237,7 +237,8 @@ class BaseSVM(ProgressMixin, Estimator):
         self.intercept_: Doubles = self._sign() * fit.intercepts + 0.0
         self.support_vectors_: Any = np.empty((0, 0))
         if isinstance(self.kernel_, Kernel):
-            self.support_vectors_ = X[self.support_].astype(np.float64, copy=False)
+            vectors = X.take(self.support_, axis=0) if isinstance(X, np.ndarray) else X[self.support_]
+            self.support_vectors_ = vectors.astype(np.float64, copy=False)
             if not isinstance(X, np.ndarray):
                 self.dual_coef_ = type(X)(self.dual_coef_)
         self._function_basis = None

@@ -37,6 +37,7 @@ from kernelrs.kernels._names import is_precomputed
 _THINNING, _ROWS_PER_UNKNOWN = 8, 4
 # Up to this many rows are solved to rounding error.
 _SMALL = 256
+_SEARCH_STEPS = 40
 
 
 class _Newton:
@@ -70,7 +71,7 @@ class _Newton:
                 margins[problem] += length * slope
                 gain, objectives[problem] = objectives[problem] - objective, objective
                 # A short step says little about how far the optimum is.
-                if gain <= tol * length * objective:
+                if gain <= tol * min(length, 1) * objective:
                     pending.remove(problem)
         return u, objectives, steps, not pending
 
@@ -85,14 +86,22 @@ class _Newton:
     def _search(
         self, u: Doubles, margins: Doubles, direction: Doubles, slope: Doubles
     ) -> tuple[float, float]:
-        """Armijo's step length, and the objective there."""
-        start = self._objective(u, margins)
-        descent = (u * direction).sum() - np.einsum("i,i,i", np.maximum(1 - margins, 0), slope, self._costs)
-        for length in 0.5 ** np.arange(30 if descent < 0 else 0):
-            objective = self._objective(u + length * direction, margins + length * slope)
-            if objective <= start + 0.25 * length * descent:
-                return length, objective
-        return 0.0, start
+        """The best step length, and the objective there. The derivative is piecewise linear, and rises."""
+        slack, weighted = 1 - margins, self._costs * slope
+        along, norm = (u * direction).sum(), np.square(direction).sum()
+        low, length, high = 0.0, 1.0, np.inf
+        for _ in range(_SEARCH_STEPS if norm > 0 else 0):
+            pull = weighted * (slack > length * slope)
+            root = (np.einsum("i,i", pull, slack) - along) / (norm + np.einsum("i,i", pull, slope))
+            if abs(root - length) <= 1e-3 * length:
+                break
+            low, high = (length, high) if root > length else (low, length)
+            length = root if low < root < high else (low + high) / 2
+        start, end = (
+            self._objective(u, margins),
+            self._objective(u + length * direction, margins + length * slope),
+        )
+        return (length, end) if end < start else (0.0, start)
 
     def _least_squares(self, problem: int) -> Doubles:
         scatter = self._scatters[problem]
@@ -147,12 +156,13 @@ class ReducedSVC(ClassifierMixin, KernelModel):
     n_basis : int, default=500
         The number of distinct samples in the expansion.
     C : float, default=1.0
-        A violation v costs (C / 2) v^2. The penalty is on the coefficients and the intercept themselves.
+        A violation v costs (C / 2) v^2. The penalty is on the coefficients and the intercept themselves,
+        so the best C is larger than an `SVC`'s, often by a factor of 100 or more.
     kernel, degree, gamma, coef0, class_weight, n_jobs
         As for `SVC`. The kernel need not be positive semidefinite.
     tol : float, default=1e-5
         Newton steps end once one lowers the objective by less than this share.
-    max_iter : int, default=100
+    max_iter : int, default=500
     random_state : int or RandomState, default=None
         Draws the basis.
 
@@ -185,7 +195,7 @@ class ReducedSVC(ClassifierMixin, KernelModel):
         gamma: float | str = "scale",
         coef0: float = 0.0,
         tol: float = 1e-5,
-        max_iter: int = 100,
+        max_iter: int = 500,
         class_weight: dict[Any, float] | str | None = None,
         random_state: int | np.random.RandomState | None = None,
         n_jobs: int | None = None,

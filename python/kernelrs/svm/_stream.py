@@ -128,7 +128,9 @@ class StreamSVC(BaseSVC):
     ) -> Rows:
         X = finite_samples(validate_samples(self, X, reset=first))
         count, weights = X.shape[0], validate_weights(sample_weight, X.shape[0])
-        found, labels = encode_labels(validate_target(self, y, count))
+        y = validate_target(self, y, count)
+        # A later label only has to be a known one, which is far cheaper to check.
+        found, labels = (y, np.zeros(1, np.intp)) if count == 1 and not first else encode_labels(y)
         if first:
             self.classes_, self.n_samples_seen_ = found if classes is None else np.unique(classes), 0
             if len(self.classes_) < 2:
