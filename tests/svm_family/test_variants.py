@@ -123,6 +123,12 @@ def test_linear_svdd_is_the_smallest_circle(seed):
     assert (model.predict(X + 1e6) == 1).all()
 
 
+@pytest.mark.parametrize("kernel", ["rbf", "linear", "poly"])
+def test_a_ball_of_no_size_holds_its_samples(kernel):
+    X = np.full((300, 4), 0.3)
+    assert (svm.SVDD(kernel=kernel, gamma=1).fit_predict(X) == 1).all()
+
+
 def test_svdd_with_a_varying_diagonal():
     X, _ = blobs(600, 3)
     model = svm.SVDD(kernel=k.Polynomial(2, 0.5), nu=0.1, tol=1e-6).fit(X)

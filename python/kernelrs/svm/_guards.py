@@ -4,8 +4,9 @@ import itertools
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from kernelrs._validation import Doubles, MatrixLike, as_matrix, encode_labels, validate_target
+from kernelrs._validation import Doubles, MatrixLike, as_matrix, encode_labels
 from kernelrs.kernels._bound import dense_doubles
 
 # Margins within this of zero count as touching. The classes' means are 1 apart on the same scale.
@@ -32,7 +33,8 @@ def guard_vectors(X: MatrixLike, y: ArrayLike) -> NDArray[np.intp]:
         If no hyperplane separates two of the classes.
     """
     samples = dense_doubles(as_matrix(X))
-    classes, labels = encode_labels(validate_target(guard_vectors, y, len(samples)))
+    classes, labels = encode_labels(column_or_1d(y))
+    check_consistent_length(samples, labels)
     if len(classes) < 2:
         raise ValueError("guard_vectors needs at least two classes, but y has only one class.")
     is_guard = np.zeros(len(samples), dtype=bool)

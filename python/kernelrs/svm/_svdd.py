@@ -103,7 +103,9 @@ class SVDD(OutlierMixin, BaseSVM):
             self.support_vectors_, threads
         )
         self._centre_norm = float((shares * products).sum())
-        self.offset_ = -float(2 * self.intercept_[0] + self._centre_norm)
+        # Rounding must not put the samples on the sphere outside it.
+        slack = 1e-13 * abs(diagonal[self.support_]).max()
+        self.offset_ = -float(2 * self.intercept_[0] + self._centre_norm + slack)
         self.radius_ = max(-self.offset_, 0.0) ** 0.5
         return early_stop
 
