@@ -12,11 +12,9 @@ from kernelrs.svm import SVC, IncrementalSVC, OnlineSVC
 
 def assert_is_batch(model, X, y, weights=None):
     rows = model.indices_
-    # A large batch fit sums its objective from float32 gradients.
-    rtol = 1e-8 if len(rows) <= 256 else 3e-6
     batch = SVC(C=model.C, kernel=model.kernel_, tol=model.tol, class_weight=model.class_weight)
     batch.fit(X[rows], y[rows], None if weights is None else weights[rows])
-    assert_allclose(model.objective_, batch.objective_, rtol=rtol)
+    assert_allclose(model.objective_, batch.objective_, rtol=1e-8)
     assert model.kkt_gap_.max() <= model.tol
     return batch
 
@@ -144,7 +142,7 @@ def test_online_epochs_reach_the_batch_objective(n_classes):
     once, often = (OnlineSVC(n_epochs=n, tol=1e-7, random_state=0).fit(X, y) for n in (1, 6))
     assert np.mean(once.predict(X) == batch.predict(X)) > 0.97
     assert once.objective_.sum() > batch.objective_.sum()
-    assert_allclose(often.objective_, batch.objective_, rtol=3e-6)
+    assert_allclose(often.objective_, batch.objective_, rtol=1e-8)
     assert_array_equal(np.sort(often.support_), np.sort(batch.support_))
     assert len(once._held().X) == len(once.support_)
 

@@ -25,7 +25,7 @@ def test_every_solver_reaches_the_objective_by_its_own_route(solver, options):
     X, y = blobs(800)
     auto, model = (svm.SVC(solver=name, tol=1e-6, **options).fit(X, y) for name in ("auto", solver))
     gap, objective = gaps_and_objectives(model, model.kernel_, X, y)
-    assert gap <= 1.01e-6 and objective == pytest.approx(auto.objective_, rel=3e-6)
+    assert gap <= 1.01e-6 and objective == pytest.approx(auto.objective_, rel=1e-8)
     assert model._kernel_values != auto._kernel_values
 
 
@@ -42,7 +42,7 @@ def test_central_ends_at_the_exact_solution_or_at_a_smaller_one(n_classes):
     plain = svm.SVC(tol=1e-7).fit(X, y)
     exact = svm.CentralSVC(n_clusters=8, tol=1e-7, random_state=0).fit(X, y)
     assert exact.n_splits_ > 0
-    assert_allclose(exact.objective_, plain.objective_, rtol=3e-6)
+    assert_allclose(exact.objective_, plain.objective_, rtol=1e-8)
     small = svm.CentralSVC(n_clusters=8, max_splits=2, random_state=0).fit(X, y)
     assert len(small.support_) < len(plain.support_) / 3
     assert small.score(X, y) > plain.score(X, y) - 0.02
