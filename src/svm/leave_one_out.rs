@@ -26,7 +26,7 @@ pub fn leave_one_out(
 ) -> Result<(Fit, Vec<HeldOut>)> {
     let (mut training, formulation) = (Training::new(job, set, settings)?, settings.formulation);
     training.store_kernel(job, settings.cache_bytes)?;
-    let cache_bytes = settings.cache_bytes / job.threads();
+    let cache_bytes = training.limits.cache_bytes.min(settings.cache_bytes / job.threads());
     let (grams, limits) = (&training.grams, Limits { report_rounds: false, cache_bytes, ..training.limits });
     let (mut pairs, mut held_out, mut workspace) = (Vec::new(), Vec::new(), Workspace::default());
     for (pair, classes) in training.problems.iter().enumerate() {

@@ -67,7 +67,7 @@ def test_leave_one_out_equals_refits(model, data, weighted):
 
 
 def test_leave_one_out_equals_refits_beyond_one_working_set():
-    (X, y), model, rows = blobs(400, 80, spread=1.5), SVC(gamma=0.003, C=5, tol=1e-7), np.arange(0, 400, 20)
+    (X, y), model, rows = blobs(400, 200, spread=1.5), SVC(gamma=0.003, C=5, tol=1e-7), np.arange(0, 400, 20)
     decisions = ms.leave_one_out(model, X, y, method="decision_function")
     np.testing.assert_allclose(
         decisions[rows], refits(model, X, y, "decision_function", rows=rows), atol=1e-5

@@ -32,6 +32,10 @@ def whole_pipeline_score(estimator, X, y):
     return estimator.score(X, y) + estimator["scale"].mean_[0] + X[0, 0]
 
 
+def first_decisions(model, X, y):
+    return model.decision_function(X)[:, 0].mean()
+
+
 def assert_same(mine, parent, tolerance=1e-6):
     assert list(mine.cv_results_) == list(parent.cv_results_)
     for key, expected in parent.cv_results_.items():
@@ -53,6 +57,12 @@ CASES = {
     "two classes": (SVC(), GRID, TWO, {"return_train_score": True}),
     "many classes": (SVC(class_weight="balanced"), GRID, blobs(90, n_classes=4), {"scoring": "f1_macro"}),
     "beyond one working set": (SVC(tol=1e-9), GRID, blobs(700), {"scoring": "roc_auc"}),
+    "stored kernel": (
+        SVC(tol=1e-7),
+        GRID | {"gamma": [0.004]},
+        blobs(450, 200, 3),
+        {"scoring": first_decisions},
+    ),
     "squared hinge": (SVC(loss="squared_hinge"), GRID, TWO, {"scoring": make_scorer(f1_score)}),
     "probabilities": (SVC(probability=True, random_state=0), GRID, THREE, {"scoring": "neg_log_loss"}),
     "nu": (NuSVC(), {"nu": [0.3, 0.6]}, THREE, {}),

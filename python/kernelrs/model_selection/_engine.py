@@ -88,6 +88,12 @@ def _awaited(future: Future[list[_Fitted]]) -> list[_Fitted]:
     return future.result()
 
 
+def _narrowness(candidate: Candidate) -> float:
+    """Narrow kernels take longest, so they go first and leave no thread idle at the end."""
+    gamma = getattr(candidate.model, "gamma", None)
+    return float(gamma) if isinstance(gamma, Real) else 0.0
+
+
 def token(value: Any) -> Any:
     """Equal only for values that configure an estimator alike, while both exist."""
     return (type(value), value) if isinstance(value, Real | str | None) else id(value)
@@ -181,7 +187,8 @@ class CrossValidator:
                     fold = kept[split] = kept.get(split) or self._fold(head, *self.splits[split])
                 except Exception as error:
                     fold = error
-                yield from ((split, fold, chain) for chain in chains.values())
+                ordered = sorted(chains.values(), key=lambda chain: -_narrowness(candidates[chain[0]]))
+                yield from ((split, fold, chain) for chain in ordered)
 
     def _fold(self, head: Any, train_rows: Any, test_rows: Any) -> Fold:
         columns = train_rows if self._is_pairwise else None
