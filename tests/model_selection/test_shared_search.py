@@ -49,7 +49,7 @@ def assert_same(mine, parent, tolerance=1e-6):
             np.testing.assert_allclose(found, expected, atol=tolerance, err_msg=key)
     public = [{name for name in vars(search) if not name.startswith("_")} for search in (mine, parent)]
     assert public[0] == public[1] | {"shared_"}
-    for name in ("best_index_", "n_splits_", "multimetric_", "scorer_", "best_estimator_"):
+    for name in ("best_index_", "n_splits_", "multimetric_", "scorer_", "best_params_"):
         assert repr(getattr(mine, name, None)) == repr(getattr(parent, name, None))
 
 
@@ -64,7 +64,12 @@ CASES = {
         {"scoring": first_decisions},
     ),
     "squared hinge": (SVC(loss="squared_hinge"), GRID, TWO, {"scoring": make_scorer(f1_score)}),
-    "probabilities": (SVC(probability=True, random_state=0), GRID, THREE, {"scoring": "neg_log_loss"}),
+    "probabilities": (
+        SVC(probability=True, random_state=np.random.RandomState(0)),
+        GRID,
+        THREE,
+        {"scoring": "neg_log_loss"},
+    ),
     "nu": (NuSVC(), {"nu": [0.3, 0.6]}, THREE, {}),
     "SVR": (SVR(), {"C": [1, 10], "epsilon": [0.01, 0.3]}, WAVE, {}),
     "NuSVR": (NuSVR(), {"C": [1, 10], "nu": [0.2, 0.7]}, WAVE, {"scoring": "neg_mean_absolute_error"}),

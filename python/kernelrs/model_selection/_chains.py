@@ -1,5 +1,6 @@
 """Fits several models on one fold, where they differ only in parameters that let them share the work."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -72,10 +73,12 @@ def is_indefinite(model: Any) -> bool:
 
 
 def twin(model: Any, **attributes: Any) -> Any:
-    """A shallow copy, which costs a hundredth of a clone."""
-    copy = object.__new__(type(model))
-    vars(copy).update(vars(model), **attributes)
-    return copy
+    """A quick, shallow copy. Like a clone, it has a random generator of its own."""
+    other = object.__new__(type(model))
+    vars(other).update(vars(model), **attributes)
+    if isinstance(getattr(other, "random_state", None), np.random.RandomState):
+        other.random_state = copy.deepcopy(other.random_state)
+    return other
 
 
 def prepare_svm(model: Any, data: Data, threads: int) -> tuple[Matrix, "_TrainingSet"]:

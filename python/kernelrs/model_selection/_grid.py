@@ -1,7 +1,6 @@
 """scikit-learn's two searches, with a route of their own for the estimators whose fits can share work."""
 
 import contextlib
-import copy
 import operator
 import time
 from collections.abc import Iterable, Iterator
@@ -70,11 +69,9 @@ class _SharedSearch:
             As in scikit-learn. Given `groups`, a `cv` that is None or a number keeps each group in one fold.
         """
         with self._respecting(params.get("groups"), y):
-            self.shared_ = False
             if self._may_share(params):
                 # A look at the candidates must not use up the draws that the parent would make.
-                ahead = twin(self, random_state=copy.deepcopy(getattr(self, "random_state", None)))
-                settings = list(ahead._settings())
+                settings = list(twin(self)._settings())
                 candidates = candidates_of(self.estimator, settings)
                 if candidates and any(candidate.family for candidate in candidates):
                     list(self._settings())  # Now the draws are used.
@@ -82,6 +79,7 @@ class _SharedSearch:
                     self.shared_ = True
                     return self
             super().fit(X, y, **params)  # type: ignore[misc]
+            self.shared_ = False
         return self
 
     @contextlib.contextmanager
