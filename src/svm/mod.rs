@@ -1,5 +1,6 @@
 //! Support vector machines: five formulations of one dual problem, and the models that they give.
 
+mod assembly;
 mod classes;
 mod duplicates;
 mod formulation;

@@ -33,7 +33,7 @@ def test_the_range_widens_to_a_fine_pattern_in_any_units():
     X = np.random.default_rng(0).uniform(0, 6, (3600, 2))
     y, X = X.astype(int).sum(axis=1) % 2, X * [1e4, 1e-3]
     model = AutoSVC().fit(X[:2600], y[:2600])
-    assert model.best_params_["gamma"] >= 16 * model.history_[0].params["gamma"]
+    assert model.best_params_["gamma"] > max(trial.params["gamma"] for trial in model.history_[:9])
     assert model.score(X[2600:], y[2600:]) > 0.92
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).predict(X), model.predict(X))
 

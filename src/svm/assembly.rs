@@ -1,0 +1,156 @@
+//! From solved machines to a model: calibration, each sample's coefficient, and LIBSVM's layout.
+
+use std::time::Instant;
+
+use ndarray::Array2;
+
+use super::coefficient_row;
+use super::formulation::{Formulation, Machine, Points, Start};
+use super::model::{Coefficients, linear_weights};
+use super::probability::Sigmoid;
+use super::solver::{Limits, Stop, Workspace};
+use super::train::{Fit, Outcome, Source, Training};
+use crate::runtime::{Job, Result};
+
+const FOLDS: usize = 5;
+
+/// For each class of a pair, the members that have a coefficient.
+pub type Support = Vec<Vec<(u32, f64)>>;
+
+/// A machine with the problem that it solves.
+pub type Solved<'a> = (Formulation, &'a Points, &'a Machine);
+
+/// What is kept of a pair's machine.
+pub struct Pair {
+    pub support: Support,
+    intercept: f64,
+    sigmoid: Option<Sigmoid>,
+    pub outcome: Outcome,
+}
+
+impl Training<'_> {
+    /// Calibrates a machine, if that is wanted, and keeps what a model needs of it.
+    pub fn finish(
+        &self,
+        job: Job,
+        index: usize,
+        solved: Solved,
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<Pair> {
+        let (formulation, _, &Machine { intercept, gap, objective, margin, stop, work, .. }) = solved;
+        let classes = &self.problems[index];
+        let mut outcome = Outcome { gap, objective, margin, stop, work };
+        let seed = self
+            .settings
+            .probability_seed
+            .filter(|_| formulation.is_classifier())
+            .map(|seed| seed.wrapping_add(index as u64));
+        let calibration = seed.map(|seed| self.calibrate(job, classes, solved, seed, limits, workspace));
+        let (sigmoid, timed_out) = calibration.transpose()?.unzip();
+        if stop == Stop::Converged && timed_out == Some(true) {
+            outcome.stop = Stop::MaxTime;
+        }
+        Ok(Pair { support: self.shares(classes, solved), intercept, sigmoid, outcome })
+    }
+
+    /// Hands each point's coefficient back to its identical members: in turn, each up to its own bound, or in
+    /// proportion to their weights where the loss is squared and that is the only optimum.
+    fn shares(&self, classes: &[usize], (formulation, points, machine): Solved) -> Support {
+        let mut left: Vec<f64> = machine.coefficients.iter().map(|coefficient| coefficient.abs()).collect();
+        let mut share = |(sample, point): (u32, usize)| {
+            let (whole, weight) = (machine.coefficients[point], self.set.weight(sample as usize));
+            if left[point] <= 1e-12 * whole.abs() {
+                return None;
+            }
+            let most = match formulation {
+                Formulation::CSvc { squared: true, .. } => whole.abs() * (weight / points.weights[point]),
+                _ => formulation.bound() * weight,
+            };
+            let taken = if left[point] >= most * (1.0 - 1e-11) { most } else { left[point] };
+            left[point] -= taken;
+            Some((sample, taken.copysign(whole) / machine.scale))
+        };
+        self.members(classes).map(|members| members.filter_map(&mut share).collect()).collect()
+    }
+
+    /// Fits a sigmoid to decision values from stratified folds. Each fold starts from the full solution, with
+    /// its held-out members as variables of no weight, whose gradient is then their decision value.
+    /// Also returns whether time ran out.
+    fn calibrate(
+        &self,
+        job: Job,
+        classes: &[usize],
+        (formulation, points, full): Solved,
+        seed: u64,
+        limits: Limits,
+        workspace: &mut Workspace,
+    ) -> Result<(Sigmoid, bool)> {
+        if full.state.is_none() {
+            return Ok((Sigmoid::CERTAIN, false));
+        }
+        let (mut rng, mut members) = (fastrand::Rng::with_seed(seed), Vec::new());
+        for class in self.members(classes) {
+            let first = members.len();
+            members.extend(class);
+            rng.shuffle(&mut members[first..]);
+        }
+        // A callback's stop leaves the folds one round each.
+        let deadline = if full.stop == Stop::Callback { Some(Instant::now()) } else { limits.deadline };
+        let limits = Limits { report_rounds: false, deadline, ..limits };
+        let folds = (0..FOLDS).map(|fold| {
+            let kept = members
+                .iter()
+                .enumerate()
+                .filter(|(position, _)| position % FOLDS != fold)
+                .map(|(_, &member)| member);
+            let points =
+                Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
+            formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
+        });
+        let folds = folds.collect::<Result<Vec<_>>>()?;
+        let decisions: Vec<f64> = members
+            .iter()
+            .enumerate()
+            .map(|(position, &(_, point))| folds[position % FOLDS].decision(point))
+            .collect();
+        let (first, second) = decisions.split_at(self.classes[classes[0]].members.len());
+        Ok((Sigmoid::fit(first, second), folds.iter().any(|fold| fold.stop == Stop::MaxTime)))
+    }
+
+    pub fn assemble(&self, solved: Vec<Pair>) -> Result<Fit> {
+        let mut position_of = vec![u32::MAX; self.set.targets.len()];
+        solved
+            .iter()
+            .flat_map(|pair| pair.support.iter().flatten())
+            .for_each(|&(sample, _)| position_of[sample as usize] = 0);
+        let (mut support, mut counts) = (Vec::new(), Vec::new());
+        for class in &self.classes {
+            let before = support.len();
+            support.extend(class.members.iter().filter(|&&sample| position_of[sample as usize] == 0));
+            counts.push(support.len() - before);
+        }
+        (0..).zip(&support).for_each(|(position, &sample)| position_of[sample as usize] = position);
+        let mut values = Array2::zeros(((self.set.n_classes() - 1).max(1), support.len()));
+        for (classes, pair) in self.problems.iter().zip(&solved) {
+            for ((&class, &other), support) in classes.iter().zip(classes.iter().rev()).zip(&pair.support) {
+                let mut row = values.row_mut(coefficient_row(class, other));
+                support.iter().for_each(|&(sample, coefficient)| {
+                    row[position_of[sample as usize] as usize] = coefficient
+                });
+            }
+        }
+        let intercepts = solved.iter().map(|pair| pair.intercept).collect();
+        let sigmoids = solved.iter().filter_map(|pair| pair.sigmoid).collect();
+        let mut coefficients = Coefficients { counts, values, intercepts, sigmoids };
+        if let (Some(centre), Source::Computed(_, samples)) = (&self.grams.centre, self.set.source) {
+            // From the very weights that will predict, so that their rounding errors cancel the offset too.
+            let weights = linear_weights(&coefficients, samples, &support);
+            for (intercept, weights) in coefficients.intercepts.iter_mut().zip(weights.columns()) {
+                *intercept -= weights.iter().zip(centre).map(|(weight, centre)| weight * centre).sum::<f64>();
+            }
+        }
+        coefficients.check()?;
+        Ok(Fit { support, coefficients, outcomes: solved.iter().map(|pair| pair.outcome).collect() })
+    }
+}
