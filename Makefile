@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint bench
+.PHONY: build demo test lint bench docs dist fuzz
 
 $(VENV)/dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -13,8 +13,8 @@ $(VENV)/dev: pyproject.toml
 	$(BIN)/pip install --quiet --group dev
 	touch $@
 
-$(VENV)/peers: $(VENV)/dev
-	$(BIN)/pip install --quiet --group peers
+$(VENV)/peers $(VENV)/docs $(VENV)/libsvm: $(VENV)/dev
+	$(BIN)/pip install --quiet --group $(@F)
 	touch $@
 
 build: $(VENV)/dev
@@ -38,3 +38,14 @@ lint: build
 bench: build $(VENV)/peers
 	$(if $(DATA),,$(error name the data folder: make bench DATA=folder [ONLY=pattern]))
 	$(BIN)/python benches/compare.py $(DATA) $(ONLY)
+
+docs: build $(VENV)/docs
+	$(BIN)/mkdocs build --quiet
+
+dist: $(VENV)/dev
+	$(BIN)/maturin sdist --out dist
+	$(BIN)/maturin build --release --out dist
+
+# Needs `cargo install --locked cargo-fuzz`.
+fuzz:
+	cargo fuzz run --sanitizer none libsvm_text -- -max_total_time=60

@@ -12,5 +12,7 @@ pub mod neighbors;
 pub mod network;
 pub mod svm;
 
+pub mod formats;
+
 #[cfg(feature = "python")]
 mod python;

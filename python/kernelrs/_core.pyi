@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelrs._core_facade import *  # noqa: F403
+from kernelrs._core_formats import *  # noqa: F403
 from kernelrs._core_neighbors import *  # noqa: F403
 from kernelrs._core_network import *  # noqa: F403
 from kernelrs._core_selection import *  # noqa: F403

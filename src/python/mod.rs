@@ -2,6 +2,7 @@
 
 mod arrays;
 mod estimate;
+mod formats;
 mod incremental;
 mod jobs;
 mod kernel;
@@ -68,6 +69,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(simd_path, module)?)?;
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
+    formats::register(module)?;
     triangle::register(module)?;
     kernel::register(module)?;
     module.add_function(wrap_pyfunction!(estimate::estimate_expansion, module)?)?;

@@ -1,0 +1,21 @@
+site_name: kernelrs
+strict: true
+use_directory_urls: false
+theme:
+  name: readthedocs
+  highlightjs: false
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            # Some docstrings are assembled at import.
+            force_inspection: true
+            docstring_style: numpy
+            docstring_options: { warnings: false }
+            inherited_members: true
+            filters: ["!^_", "!_request$", "!^get_metadata_routing$"]
+            show_bases: false
+            show_source: false
+            show_root_toc_entry: false

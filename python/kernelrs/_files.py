@@ -1,0 +1,79 @@
+"""Reads files whole, within limits, and replaces them atomically."""
+
+import contextlib
+import importlib
+import os
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, TypeAlias
+
+FilePath: TypeAlias = str | os.PathLike[str]
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+# A compressed file may unpack to the larger of a size and a multiple of its own size.
+_UNPACKED_BYTES, _UNPACKED_RATIO = 1 << 28, 200
+
+
+@contextlib.contextmanager
+def naming(path: FilePath) -> Iterator[None]:
+    """Puts the file's name before the message of a `ValueError`."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(path)}: {error}") from None
+
+
+def read_bytes(path: FilePath) -> bytes:
+    """The file's content, unpacked if its name says that it is compressed."""
+    path = Path(path)
+    if not (codec := _CODECS.get(path.suffix.lower())):
+        return path.read_bytes()
+    from lzma import LZMAError
+
+    room, pieces = max(_UNPACKED_BYTES, _UNPACKED_RATIO * path.stat().st_size), []
+    with importlib.import_module(codec).open(path) as file:
+        try:
+            while room >= 0 and (piece := file.read(1 << 22)):
+                pieces.append(piece)
+                room -= len(piece)
+        except (EOFError, OSError, LZMAError, zlib.error) as error:
+            raise ValueError(f"it is not an intact {path.suffix} file ({error})") from None
+    if room < 0:
+        raise ValueError(
+            f"it unpacks to over {_UNPACKED_RATIO} times its size. If that is right, unpack it first"
+        )
+    return b"".join(pieces)
+
+
+@contextlib.contextmanager
+def replacing(path: FilePath) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is complete. After a failure, `path` is as it was."""
+    # A pipe or a device such as /dev/stdout cannot be replaced.
+    if os.path.exists(path) and (not os.path.isfile(path) or Path(path).parent == Path("/dev")):
+        with open(path, "ab") as stream:
+            yield stream
+        return
+    target = Path(path).resolve()
+    draft = target.with_name(f".kernelrs-{os.urandom(8).hex()}")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        error.filename = os.fspath(path)
+        raise
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_bytes(path: FilePath, content: bytes) -> None:
+    """Writes atomically, compressing if the name asks for it."""
+    if codec := _CODECS.get(Path(path).suffix.lower()):
+        content = importlib.import_module(codec).compress(content)
+    with replacing(path) as file:
+        file.write(content)

@@ -1,0 +1,1 @@
+"""LIBSVM's data and models on NumPy alone, so that the command line starts without SciPy or scikit-learn."""

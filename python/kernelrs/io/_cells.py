@@ -1,0 +1,52 @@
+"""Tells numbers from text in a table's cells, with either decimal mark."""
+
+import re
+from collections.abc import Iterable
+
+MISSING = frozenset(["", "?", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"])
+
+_MINUS = "\N{MINUS SIGN}"
+_GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_OTHER = {".": ",", ",": "."}
+
+
+def _pattern(mark: str) -> re.Pattern[str]:
+    whole = rf"\d+|[1-9]\d{{0,2}}(?:[{_OTHER[mark]}{_GROUPING}]\d{{3}})+"
+    finite = rf"(?:(?:{whole})(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][-+]?\d+)?"
+    return re.compile(rf"[-+{_MINUS}]?(?:{finite}|[iI]nf)", re.ASCII)
+
+
+_NUMBER = {mark: _pattern(mark) for mark in _OTHER}
+_TO_PYTHON = {mark: str.maketrans(mark + _MINUS, ".-", other + _GROUPING) for mark, other in _OTHER.items()}
+# A code such as 007 would lose its zeros as a number, and a very long one its last digits.
+_CODE = re.compile(r"0\d+|\d{16,}")
+
+
+def is_number(cell: str, marks: str = ".,") -> bool:
+    return any(_NUMBER[mark].fullmatch(cell) for mark in marks)
+
+
+def is_text(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
+
+
+def numbers_among(cells: Iterable[str], mark: str) -> dict[str, float]:
+    """The value of each cell that is a number."""
+    return {cell: float(cell.translate(_TO_PYTHON[mark])) for cell in filter(_NUMBER[mark].fullmatch, cells)}
+
+
+def are_codes(cells: Iterable[str]) -> bool:
+    return all(map(str.isdecimal, cells)) and any(map(_CODE.fullmatch, cells))
+
+
+def decimal_mark(cells: Iterable[str]) -> str | None:
+    """A point, unless some number can only have a decimal comma. None if every comma could be either."""
+    cells = list(cells)
+    with_comma = [cell for cell in cells if "," in cell and is_number(cell)]
+    if not with_comma:
+        return "."
+    only = {
+        mark: sum(is_number(cell, mark) and not is_number(cell, other) for cell in cells if mark in cell)
+        for mark, other in _OTHER.items()
+    }
+    return None if not any(only.values()) else max(only, key=only.__getitem__)

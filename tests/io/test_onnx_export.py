@@ -1,0 +1,93 @@
+import numpy as np
+import onnxruntime
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import make_blobs
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from kernelrs import kernels, svm
+from kernelrs.model_selection import AutoSVR
+from kernelrs.neural_network import MLPClassifier, MLPRegressor
+from kernelrs.onnx import to_onnx
+
+pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+
+X, Y = make_blobs(120, 3, centers=4, cluster_std=4, random_state=0)
+QUERIES = X + 0.3
+KERNELS = [
+    "linear",
+    "poly",
+    "rbf",
+    "sigmoid",
+    2 * kernels.RBF([1, 2, 0.5]) + kernels.Linear() * kernels.RBF(),
+]
+
+
+def run(model, queries=QUERIES, **options):
+    graph = to_onnx(model, queries[:1], **options)
+    settings = onnxruntime.SessionOptions()
+    settings.intra_op_num_threads = 1
+    session = onnxruntime.InferenceSession(graph.SerializeToString(), settings, ["CPUExecutionProvider"])
+    return session.run(None, {"X": queries})
+
+
+def scaled(model, y):
+    return make_pipeline(StandardScaler(), model).fit(X, y)
+
+
+@pytest.mark.parametrize("kernel", KERNELS, ids=str)
+@pytest.mark.parametrize("y", [Y % 2, np.array(list("dbca"))[Y]], ids=["two", "four"])
+@pytest.mark.parametrize("probability", [False, True])
+def test_classifiers(kernel, y, probability):
+    model = scaled(svm.SVC(kernel=kernel, probability=probability, random_state=0), y)
+    labels, values = run(model, options={"zipmap": False})
+    expected = model.predict_proba(QUERIES) if probability else model.decision_function(QUERIES)
+    assert_array_equal(labels, model.predict(QUERIES))
+    assert_allclose(values if expected.ndim == 2 else values[:, 1], expected, atol=1e-9)
+
+
+def test_float32_input_far_from_the_origin_with_the_default_options():
+    model, queries = svm.NuSVC(probability=True).fit(X + 1e4, Y), np.float32(QUERIES + 1e4)
+    labels, maps = run(model, queries)
+    assert_array_equal(labels, model.predict(queries))
+    assert_allclose([[row[k] for k in range(4)] for row in maps], model.predict_proba(queries), atol=1e-6)
+
+
+@pytest.mark.parametrize("model", [svm.SVR(), svm.NuSVR(kernel="linear"), svm.SVR(epsilon=1e3)], ids=str)
+def test_regressors(model):
+    model = scaled(model, X[:, 0] * X[:, 1])
+    assert_allclose(run(model)[0].ravel(), model.predict(QUERIES), atol=1e-9)
+
+
+def test_one_class_and_precomputed():
+    model = scaled(svm.OneClassSVM(nu=0.2), None)
+    labels, scores = run(model)
+    assert_array_equal(labels.ravel(), model.predict(QUERIES))
+    assert_allclose(scores.ravel(), model.decision_function(QUERIES), atol=1e-9)
+    given = svm.SVC(kernel="precomputed", break_ties=True).fit(X @ X.T, Y)
+    assert_array_equal(run(given, QUERIES @ X.T)[0], given.predict(QUERIES @ X.T))
+
+
+@pytest.mark.parametrize(
+    "activation", ["identity", "logistic", "tanh", "relu", "leaky_relu", "piecewise_linear"]
+)
+def test_networks(activation):
+    settings = {"hidden_layer_sizes": (5, 4), "activation": activation, "max_iter": 10, "random_state": 0}
+    for y, loss in [(Y, "log_loss"), (Y, "squared_error"), (Y % 2, "log_loss"), (X > 0, "log_loss")]:
+        model = scaled(MLPClassifier(loss=loss, **settings), y)
+        labels, probabilities = run(model, options={"zipmap": False})
+        assert_array_equal(labels, model.predict(QUERIES))
+        assert_allclose(probabilities, model.predict_proba(QUERIES), atol=1e-6)
+    model = scaled(MLPRegressor(loss="poisson", **settings), abs(X[:, :2]))
+    assert_allclose(run(model)[0], model.predict(QUERIES), rtol=1e-6)
+
+
+def test_a_tuned_model_with_its_scaling():
+    model = AutoSVR().fit(X, X[:, 0] * X[:, 1])
+    assert_allclose(run(model.best_estimator_)[0].ravel(), model.predict(QUERIES), atol=1e-7)
+
+
+def test_a_kernel_that_cannot_be_exported_is_named():
+    with pytest.raises(NotImplementedError, match="Laplacian"):
+        run(svm.SVC(kernel="laplacian").fit(X, Y))

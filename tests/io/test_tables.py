@@ -1,0 +1,94 @@
+import pandas as pd
+import pytest
+from mutations import mutations
+
+from kernelrs.io import read_table
+
+CLEAN = "length,mass,site,kind\n1.5,1200,north side,a\n2.25,,south,b\n-3.5,980,NA,a\n4.75,15,south,b\n"
+EXPECTED = {
+    "length": [1.5, 2.25, -3.5, 4.75],
+    "mass": [1200, None, 980, 15],
+    "site": ["north side", "south", None, "south"],
+    "kind": ["a", "b", "a", "b"],
+}
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+BODY = slice(CLEAN.index("\n") + 1, None)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, **options):
+        (tmp_path / "t.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+        table = read_table(tmp_path / "t.csv", **options)
+        return {name: [None if pd.isna(cell) else cell for cell in table[name]] for name in table}
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        *(CLEAN.replace(",", delimiter) for delimiter in (";", "\t", "|", ", ")),
+        *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", "\n,,,\n", ",\n")),
+        *(title + CLEAN for title in ("\ufeff", "Survey, spring 2020\n\n", "Survey,,,\n,,,\n", "# a\n# b\n")),
+        EUROPEAN,
+        "sep=;\n" + EUROPEAN.replace("1200", "1.200"),
+        CLEAN.replace("1200", '"1,200"').replace("-", "\N{MINUS SIGN}"),
+        "\n".join(",".join(f'"{cell}"' for cell in line.split(";")) for line in EUROPEAN.splitlines()),
+        CLEAN.replace("-3.5", CLEAN[: BODY.start] + "-3.5"),
+    ],
+)
+def test_a_table_reads_the_same_however_it_was_saved(read, text):
+    assert read(text) == EXPECTED
+
+
+@pytest.mark.parametrize("text", [CLEAN[BODY], EUROPEAN[BODY], "Survey\n" + CLEAN[BODY]])
+def test_without_a_header_columns_are_numbered(read, text):
+    assert read(text) == dict(zip("1234", EXPECTED.values(), strict=True))
+
+
+def test_aligned_columns_codes_and_text_only_tables(read):
+    assert read("  1.0   2\n 30.5  -4\n") == {"1": [1, 30.5], "2": [2, -4]}
+    assert read("zip,n\n01234,1\n90210,2\n") == {"zip": ["01234", "90210"], "n": [1, 2]}
+    assert read("a,b\nx,y\nx,z\n") == {"a": ["x", "x"], "b": ["y", "z"]}
+    assert read("a,b\n\xe9,1\ne\u0301,2\n")["a"] == ["\xe9", "\xe9"]
+    assert read("x,y\nx,z\n") == {"1": ["x", "x"], "2": ["y", "z"]}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (CLEAN + "1,2\n", "line 6 has 2 cells, but most rows have 4"),
+        ("1,2\n" + CLEAN[BODY], "line 1 has 2 cells"),
+        (CLEAN.replace("south,b\n-", '"south,b\n-'), "line 3: a quotation mark"),
+        (CLEAN.replace("mass", "site"), "two columns are named 'site'"),
+        ("a;b\n1,200;2\n3,400;5\n", "line 2: the comma in '1,200' could mark"),
+        ("a,b\n" + "".join(f"{k},1\n" for k in range(9)) + "1O,1\n", "line 11: column 'a' .* '1O'"),
+        ("400,500,kind\n" + "1,2,a\n" * 10, "could be a header or data"),
+        (CLEAN.replace("south", "süd").encode("cp1252"), "line 3 is not utf-8"),
+        (CLEAN.encode("utf-16"), "give its encoding"),
+        ("\n \n", "empty"),
+        ("name,n\na,1\nb,2\nTotal,3\n", "line 4 looks like a row of totals"),
+        ("a,b\n" + "0,1\n1,0\n" * 20 + "#REF!,1\n", "line 42: column 'a' .* '#REF!'"),
+    ],
+)
+def test_the_cause_of_a_refusal_is_named(read, content, cause):
+    with pytest.raises(ValueError, match=cause):
+        read(content)
+
+
+def test_options_settle_what_is_ambiguous(read):
+    assert read(CLEAN.encode("utf-16"), encoding="utf-16") == EXPECTED
+    assert [read("a;b\n1,200;2\n", decimal=mark)["a"] for mark in ",."] == [[1.2], [1200]]
+    assert read("1,2\n3,4\n", header=True, text_columns=["2"]) == {"1": [3], "2": ["4"]}
+
+
+def test_fuzzed_tables_are_read_or_refused(read):
+    outcomes = set()
+    for content in mutations(CLEAN.encode(), 300):
+        try:
+            outcomes.add(bool(read(content)))
+        except ValueError as error:
+            outcomes.add(str(error).partition(": ")[0][-5:])
+    assert outcomes == {True, "t.csv"}
