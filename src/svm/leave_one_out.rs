@@ -5,6 +5,7 @@
 
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::solver::{Limits, Stop, Workspace};
+use super::stored::Reuse;
 use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::kernel::{Columns, Window, pieces};
 use crate::runtime::{Job, Result};
@@ -25,7 +26,7 @@ pub fn leave_one_out(
     signs_only: bool,
 ) -> Result<(Fit, Vec<HeldOut>)> {
     let (mut training, formulation) = (Training::new(job, set, settings)?, settings.formulation);
-    training.store_kernel(job, settings.cache_bytes)?;
+    training.store_kernel(job, settings.cache_bytes, Reuse::Refits)?;
     let cache_bytes = training.limits.cache_bytes.min(settings.cache_bytes / job.threads());
     let (grams, limits) = (&training.grams, Limits { report_rounds: false, cache_bytes, ..training.limits });
     let (mut pairs, mut held_out, mut workspace) = (Vec::new(), Vec::new(), Workspace::default());

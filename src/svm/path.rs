@@ -5,6 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use super::classes::check_weights;
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::solver::{Stop, Workspace};
+use super::stored::Reuse;
 use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::ensure;
 use crate::runtime::{Job, Result};
@@ -44,7 +45,7 @@ pub fn train_path(
     let mut training = Training::new(job, set, settings)?;
     formulations.iter().try_for_each(|&formulation| check_weights(formulation, set, &training.classes))?;
     if formulations.len() >= LEAST_TO_STORE {
-        training.store_kernel(job, settings.cache_bytes)?;
+        training.store_kernel(job, settings.cache_bytes, Reuse::Path)?;
     }
     let paths = job.map(training.problems.iter().enumerate(), |(index, classes)| {
         workspaces.lend(|workspace| {

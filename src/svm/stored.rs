@@ -1,6 +1,4 @@
-//! A kernel matrix that is computed once, in float64, for many solves on the same samples.
-
-use std::sync::Arc;
+//! A kernel matrix that is computed once, for many solves on the same samples.
 
 use super::train::Training;
 use crate::kernel::{Block, Columns, Gram, Shape, Window, gather, pieces};
@@ -9,38 +7,53 @@ use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
-/// Vector instructions from which computing a vector of values takes longer than picking them from memory.
-const WORTH_STORING: usize = 192;
-/// Costly enough that the solver keeps its own rows side by side.
-const SHAPE: Shape = Shape { strip: 512, height: 1, cost: 64, is_linear: false };
 const BAND: usize = 96;
 
+/// What the matrix is for.
+#[derive(Clone, Copy)]
+pub enum Reuse {
+    /// A few long solves, which do best with their own rows side by side in the solver's cache.
+    Path,
+    /// Many short solves, none of which would repay filling that cache.
+    Refits,
+}
+
 /// The distinct samples, class after class, so that a pair's columns lie together.
-struct Stored {
-    values: Buffer<f64>,
+struct Stored<T> {
+    values: Buffer<T>,
     stride: usize,
     position_of: Vec<u32>,
+    cost: usize,
 }
 
 /// Some samples, by position.
 struct Chosen<'a, Of>(&'a Of, Vec<u32>);
 
 impl Training<'_> {
-    /// Stores the matrix if its values are costly and it fits in `bytes`, which the solver's cache then lacks.
-    pub(super) fn store_kernel(&mut self, job: Job, bytes: usize) -> Result<()> {
+    /// Stores the matrix if that pays and it fits in `bytes`, which the solver's cache then lacks.
+    pub(super) fn store_kernel(&mut self, job: Job, bytes: usize, reuse: Reuse) -> Result<()> {
+        // In vector instructions per vector of values: from where storing pays, and what the solver is told.
+        let (least_cost, cost) = match reuse {
+            Reuse::Path => (192, 64),
+            Reuse::Refits => (64, 32),
+        };
         let samples: Vec<u32> = self.classes.iter().flat_map(|class| &class.distinct).copied().collect();
         let (shape, stride) = (self.grams.double.shape(), samples.len().next_multiple_of(PANEL));
-        let needed = (samples.len() * size_of::<f64>()).saturating_mul(stride);
-        if shape.cost < WORTH_STORING || shape.is_linear || needed > bytes {
+        let needed = (samples.len() * (size_of::<f64>() + size_of::<f32>())).saturating_mul(stride);
+        if shape.cost < least_cost || shape.is_linear || needed > bytes {
             return Ok(());
         }
         let values = symmetric(job, &*self.grams.double, &samples, stride)?;
         let mut position_of = vec![0; self.set.targets.len()];
         (0..).zip(&samples).for_each(|(position, &sample)| position_of[sample as usize] = position);
-        let stored = Arc::new(Stored { values, stride, position_of });
-        // Rounded values are at least as accurate as the computed ones that the error bounds describe.
-        self.grams.single.iter_mut().for_each(|single| single.gram = Box::new(stored.clone()));
-        self.grams.double = Box::new(stored);
+        if let Some(single) = &mut self.grams.single {
+            // Rounded values are at least as accurate as the computed ones that the error bounds describe.
+            let mut rounded = Buffer::zeroed(values.len())?;
+            rounded.iter_mut().zip(values.iter()).for_each(|(rounded, &value)| *rounded = value as f32);
+            single.gram =
+                Box::new(Stored { values: rounded, stride, position_of: position_of.clone(), cost });
+        }
+        self.grams.double = Box::new(Stored { values, stride, position_of, cost });
         self.limits.cache_bytes = self.limits.cache_bytes.min(bytes - needed);
         Ok(())
     }
@@ -68,29 +81,35 @@ fn symmetric(job: Job, gram: &dyn Gram<f64>, samples: &[u32], stride: usize) -> 
     Ok(values)
 }
 
-impl<T: Real> Gram<T> for Arc<Stored> {
+impl<T: Real> Gram<T> for Stored<T> {
     fn shape(&self) -> Shape {
-        SHAPE
+        Shape { strip: 512, height: 1, cost: self.cost, is_linear: false }
     }
 
     fn columns(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Columns<T> + '_>> {
-        Ok(Box::new(Chosen(&**self, gather(&self.position_of, samples))))
+        Ok(Box::new(Chosen(self, gather(&self.position_of, samples))))
     }
 }
 
-impl<T: Real> Columns<T> for Chosen<'_, Stored> {
+impl<T: Real> Columns<T> for Chosen<'_, Stored<T>> {
     fn rows(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Block<T> + '_>> {
         Ok(Box::new(Chosen(self, gather(&self.0.position_of, samples))))
     }
 }
 
-impl<T: Real> Block<T> for Chosen<'_, Chosen<'_, Stored>> {
+impl<T: Real> Block<T> for Chosen<'_, Chosen<'_, Stored<T>>> {
     fn fill(&self, mut window: Window<T>) -> Result<()> {
         let Chosen(Chosen(stored, columns), rows) = self;
         let (columns, values) = (&columns[window.columns.clone()], &*stored.values);
+        let is_run = columns.windows(2).all(|pair| pair[0] + 1 == pair[1]);
         for (row, line) in window.lines() {
             let source = &values[rows[row] as usize * stored.stride..][..stored.stride];
-            line.iter_mut().zip(columns).for_each(|(out, &column)| *out = T::of(source[column as usize]));
+            match columns.first() {
+                Some(&first) if is_run => {
+                    line[..columns.len()].copy_from_slice(&source[first as usize..][..columns.len()])
+                }
+                _ => line.iter_mut().zip(columns).for_each(|(out, &column)| *out = source[column as usize]),
+            }
         }
         Ok(())
     }
