@@ -92,6 +92,12 @@ def test_a_stall_ends_with_a_warning(model, cause, n):
     assert np.isfinite(model.decision_function(X)).all()
 
 
+def test_a_crawl_on_hopelessly_scaled_data_is_a_stall():
+    X, y = blobs(400, 40, spread=3)
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        SVC(kernel="linear", loss="squared_hinge", max_iter=10**8).fit(X * np.logspace(17, 23, 40), y)
+
+
 @pytest.mark.parametrize("model", [SVC(), NuSVC(nu=0.7), SVR(), NuSVR(), OneClassSVM()], ids=repr)
 def test_a_warm_start_resumes(model):
     X, y = problem_for(model, 1200)
