@@ -92,6 +92,13 @@ def test_a_stall_ends_with_a_warning(model, cause, n):
     assert np.isfinite(model.decision_function(X)).all()
 
 
+def test_an_unbounded_problem_ends_at_its_last_meaningful_point():
+    X, y = blobs(500)
+    with pytest.warns(ConvergenceWarning, match="stalled"):
+        model = SVC(C=100, kernel="sigmoid", gamma=1, loss="squared_hinge").fit(X, y)
+    assert abs(model.decision_function(X)).max() < 1e20
+
+
 def test_a_crawl_on_hopelessly_scaled_data_is_a_stall():
     X, y = blobs(400, 40, spread=3)
     with pytest.warns(ConvergenceWarning, match="stalled"):

@@ -20,6 +20,7 @@ from kernelrs._algebra.scores import as_decision, class_labels, signed_targets
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.discriminant_analysis._projection import Discriminant
+from kernelrs.kernels._learned import refuse_label_leak
 
 
 class KernelFisherDiscriminant(Discriminant, KernelModel):
@@ -149,6 +150,7 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
         best = 0
         self.__dict__.pop("loo_errors_", None)
         if is_list:
+            refuse_label_leak(self.kernel, "A list of alphas")
             best, _, self.loo_errors_ = choose_by_loo(path, ones)
         self.alpha_: float = ridges[best]
         coefficients = path.solve(self.alpha_)[0]

@@ -337,3 +337,12 @@ class LocalityImproved(Kernel):
 
     def _compiled(self) -> _core.Kernel:
         return self._with(self.outer_degree, float(self.gamma))
+
+
+def refuse_label_leak(kernel: Any, what: str) -> None:
+    """Held-out scores mean nothing if the kernel has seen the held-out labels."""
+    parts = [kernel, *kernel.get_params().values()] if isinstance(kernel, Kernel) else []
+    if any(isinstance(part, Conformal | Interpolated) for part in parts):
+        raise ValueError(
+            f"{what} cannot leave rows out of a kernel that learns from labels. Use cross-validation."
+        )

@@ -20,8 +20,8 @@ from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._parameters import check_parameters
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, to_core, validate_weights
-from kernelrs.kernels import Conformal, Interpolated, Kernel
 from kernelrs.kernels._bound import BoundKernel
+from kernelrs.kernels._learned import refuse_label_leak
 from kernelrs.kernels._names import is_plain_callable, is_precomputed
 from kernelrs.model_selection._chains import is_indefinite
 from kernelrs.model_selection._folds import Data, Rows, fitted_head, head_of, last_step
@@ -47,12 +47,7 @@ def require_independent_rows(name: str, model: Any, groups: Any) -> None:
         name,
         "leaves out one row at a time, so it cannot respect groups. Use cross-validation.",
     )
-    parts = [getattr(model, "kernel", None)]
-    parts += parts[0].get_params().values() if isinstance(parts[0], Kernel) else []
-    learns = any(isinstance(part, Conformal | Interpolated) for part in parts)
-    require(
-        not learns, name, "cannot leave a row out of a kernel that learns from labels. Use cross-validation."
-    )
+    refuse_label_leak(getattr(model, "kernel", None), name)
 
 
 def require_svc(name: str, estimator: Any, margin: str | None = None) -> SVC:

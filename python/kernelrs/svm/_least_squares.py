@@ -27,6 +27,7 @@ from kernelrs._validation import (
     validate_weights,
 )
 from kernelrs.kernels._bound import BoundKernel, Product, bands, linear_product
+from kernelrs.kernels._learned import refuse_label_leak
 from kernelrs.kernels._leaves import Linear
 from kernelrs.kernels._names import is_precomputed
 
@@ -65,6 +66,7 @@ class _LeastSquaresSvm(KernelModel):
     def loo_decision_(self) -> Doubles:
         """Each training sample's output under the fit that leaves it out, with the kernel unchanged."""
         check_is_fitted(self)
+        refuse_label_leak(self.kernel, "loo_decision_")
         if self._loo is not None:
             return self._shaped(self._loo.copy())
         if self._weights is None:
@@ -97,6 +99,7 @@ class _LeastSquaresSvm(KernelModel):
         self.__dict__.pop("loo_errors_", None)
         # A precomputed matrix is not kept, so it could not be factorised again on demand.
         if np.ndim(self.C) or (is_exact and is_precomputed(self.kernel)):
+            refuse_label_leak(self.kernel, "A list of C values")
             best, residuals, self.loo_errors_ = choose_by_loo(path, weights[rows])
         self.C_ = float(candidates[best])
         self._weights = weights[rows] if is_exact else None

@@ -105,12 +105,17 @@ pub fn solve<T: Real>(
     Ok(())
 }
 
-/// Stops the run once a variable has grown until its rounding errors drown the margin.
-pub fn check_growth<T: Real>(run: &mut Run, square: Square<T>, variables: &Variables) {
+/// Stops the run once a variable has grown until its rounding errors drown the margin. Returns whether the
+/// variables still mean anything: an indefinite matrix can send them far past that point in a few steps.
+pub fn check_growth<T: Real>(run: &mut Run, square: Square<T>, variables: &Variables) -> bool {
     let reach = |(variable, b): (usize, &f64)| {
         b.abs() * square.row(variable)[variable].widen().abs().max(1e-6 * square.scale)
     };
-    if !variables.b.iter().enumerate().map(reach).all(|reach| reach * T::ROUNDING <= run.drowning_noise) {
-        run.stop.get_or_insert(Stop::Drowned);
+    let within =
+        |noise: f64| variables.b.iter().enumerate().map(reach).all(|reach| reach * T::ROUNDING <= noise);
+    if within(run.drowning_noise) {
+        return true;
     }
+    run.stop.get_or_insert(Stop::Drowned);
+    within(1e3 * run.drowning_noise)
 }

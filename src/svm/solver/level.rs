@@ -118,8 +118,8 @@ impl<'a, T: Real> Level<'a, T> {
 
     fn is_stalled(&self, run: &Run, patience: &mut Patience, gap: f64, sizes: Sizes) -> bool {
         patience.idle_rounds += 1;
-// A round can gain in proportion to the share of the variables that it holds.
-let worthwhile = 0.1 * (sizes.set as f64 / self.variables.len() as f64).min(1.0);
+        // A round can gain in proportion to the share of the variables that it holds.
+        let worthwhile = 0.1 * (sizes.set as f64 / self.variables.len() as f64).min(1.0);
         if gap < 0.9 * patience.gap || self.gain - patience.gain > worthwhile * patience.gain.abs() {
             *patience = Patience { gap: gap.min(patience.gap), gain: self.gain, idle_rounds: 0 };
         }
@@ -198,7 +198,9 @@ let worthwhile = 0.1 * (sizes.set as f64 / self.variables.len() as f64).min(1.0)
             square.catch_up(&mut set, &mut b);
             newton::polish(run, square, &mut set)?;
         }
-        dense::check_growth(run, square, &set);
+        if !dense::check_growth(run, square, &set) {
+            set.b = gather(&self.variables.b, &members);
+        }
         run.end_round()?;
         Ok((members, set.b))
     }
