@@ -1,6 +1,7 @@
 site_name: kernelrs
 strict: true
 use_directory_urls: false
+exclude_docs: "*.py"
 theme:
   name: readthedocs
   highlightjs: false
@@ -9,9 +10,9 @@ plugins:
   - mkdocstrings:
       handlers:
         python:
+          paths: [python]
           options:
-            # Some docstrings are assembled at import.
-            force_inspection: true
+            extensions: [docs/runtime_docstrings.py]
             docstring_style: numpy
             docstring_options: { warnings: false }
             inherited_members: true

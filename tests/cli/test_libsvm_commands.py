@@ -140,6 +140,12 @@ def test_scaling_matches_byte_for_byte(kernelrs, flags):
     assert restored.out == theirs("scale -r ours other") and "scaled to 0" in restored.err
 
 
+def test_a_precomputed_kernel_may_leave_its_zeros_out(kernelrs):
+    Path("full").write_text("1 0:2 1:0 2:3\n2 0:1 1:2 2:0\n")
+    Path("sparse").write_text("1 0:2 2:3\n2 0:1 1:2\n")
+    assert "obj = -0.400000" in kernelrs("train -t 4 full").out == kernelrs("train -t 4 sparse").out
+
+
 def test_a_single_class_and_indices_far_apart(kernelrs):
     Path("one").write_text("4 1:1\n4 2:1\n")
     Path("wide").write_text("1 5:1\n2 268435456:1\n")

@@ -53,6 +53,9 @@ def test_aligned_columns_codes_and_text_only_tables(read):
     assert read("zip,n\n01234,1\n90210,2\n") == {"zip": ["01234", "90210"], "n": [1, 2]}
     assert read("a,b\nx,y\nx,z\n") == {"a": ["x", "x"], "b": ["y", "z"]}
     assert read("a,b\n\xe9,1\ne\u0301,2\n")["a"] == ["\xe9", "\xe9"]
+    assert read("x,,\nx,1,2\ny,3,4\n")["2"] == [None, 1, 3]
+    assert read("town\nNew York\nOld Town\n") == {"town": ["New York", "Old Town"]}
+    assert read("0,1,2\n5.5,6,7\n") == {"0": [5.5], "1": [6], "2": [7]}
     assert read("x,y\nx,z\n") == {"1": ["x", "x"], "2": ["y", "z"]}
 
 
@@ -69,6 +72,7 @@ def test_aligned_columns_codes_and_text_only_tables(read):
         (CLEAN.replace("south", "süd").encode("cp1252"), "line 3 is not utf-8"),
         (CLEAN.encode("utf-16"), "give its encoding"),
         ("\n \n", "empty"),
+        ("0,1,2\n5,6,7\n", "could be a header or data"),
         ("name,n\na,1\nb,2\nTotal,3\n", "line 4 looks like a row of totals"),
         ("a,b\n" + "0,1\n1,0\n" * 20 + "#REF!,1\n", "line 42: column 'a' .* '#REF!'"),
     ],

@@ -47,6 +47,8 @@ class Rows(NamedTuple):
         if serial_numbers.max(initial=-1) >= self.width:
             needed, found = serial_numbers.max(), self.width - 1
             raise ValueError(f"serial number {needed} is out of range: the rows have {found} kernel values")
+        if len(self.values) == len(self.leading) * self.width:
+            return self.values.reshape(-1, self.width).take(serial_numbers, axis=1)
         wanted, order = np.unique(serial_numbers, return_inverse=True)
         kept = np.isin(self.features, wanted)
         rows = np.repeat(np.arange(len(self.leading)), np.diff(self.starts))

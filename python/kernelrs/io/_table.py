@@ -16,7 +16,7 @@ from kernelrs.io import _cells
 if TYPE_CHECKING:
     import pandas as pd
 
-_DELIMITERS = [",", ";", "\t", "|", " "]
+_DELIMITERS = [",", ";", "\t", "|"]
 _TOTALS = {"total", "totals", "grand total", "sum"}
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 1 << 16
 
@@ -128,10 +128,14 @@ def _split(text: str, delimiter: str | None) -> list[_Row]:
 
     lines = [line.strip(" ") for line in text[:_SAMPLE_CHARACTERS].splitlines() if line.strip()]
     sample = "\n".join(lines[:_SAMPLE_LINES])
-    # Runs of spaces align columns, and words hold spaces, so a space separates only where nothing else does.
-    common = [mark for mark in _DELIMITERS[:-1] if 2 * sum(mark in line for line in lines) > len(lines)]
     if delimiter is None:
-        dialect = Detector().detect(sample, common or [" "], method="consistency") if sample else None
+        # The later lines lie below any title. Words hold spaces, so those separate only numbers.
+        later = lines[len(lines) // 2 :]
+        common = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in later) > len(later)]
+        spaces = [" "] if any(map(_cells.is_number, " ".join(later).split())) else []
+        dialect = (
+            Detector().detect(sample, common or spaces, method="consistency") if common or spaces else None
+        )
         delimiter = (dialect and dialect.delimiter) or (common or [","])[0]
     if len(delimiter) != 1:
         raise ValueError(f"the delimiter must be one character, but is {delimiter!r}")
@@ -158,10 +162,14 @@ def _find_table(rows: list[_Row], header: bool | None, known: set[str]) -> tuple
     rows = [
         row if len(row.cells) == width or any(row.cells[width:]) else _trimmed(row, width) for row in rows
     ]
-    start = next((at for at, row in enumerate(rows) if len(row.cells) == width and not _is_title(row)), 0)
+    openers = Counter(row.cells[0] for row in rows)
+    fits = (
+        len(row.cells) == width and not (_is_title(row) and (not row.cells[0] or openers[row.cells[0]] == 1))
+        for row in rows
+    )
+    start = next((at for at, is_table in enumerate(fits) if is_table), 0)
     titles, first, body = rows[:start], rows[start], rows[start + 1 :]
-    openers = [row.cells[0].casefold().rstrip(":") for row in body]
-    if openers and openers[-1] in _TOTALS and openers.count(openers[-1]) == 1:
+    if body and openers[last := body[-1].cells[0]] == 1 and last.casefold().rstrip(":") in _TOTALS:
         raise ValueError(f"line {body[-1].line} looks like a row of totals, and not a sample. Remove it")
     for row in body:
         _check_width(row, width)
@@ -208,12 +216,13 @@ def _is_header(first: _Row, body: list[_Row]) -> bool:
             unique.append(top not in present and 10 * len(set(present)) <= len(present))
     counts_columns = first.cells == [str(position) for position in range(max(3, len(first.cells)))]
     words = sum(map(_cells.is_text, numeric))
-    if counts_columns or 2 * words > len(numeric):
+    has_fractions = any(_cells.is_number(cell) and "." in cell for row in body[:1000] for cell in row.cells)
+    if (counts_columns and has_fractions) or 2 * words > len(numeric):
         return True
     if not numeric:
         recurs = any(a == b != "" for row in body for a, b in zip(row.cells, first.cells, strict=True))
         return not recurs and not any(map(_cells.is_number, first.cells))
-    if words or (unique and all(unique)):
+    if words or counts_columns or (unique and all(unique)):
         raise ValueError(f"line {first.line} could be a header or data. Say which, with the header option")
     return False
 
