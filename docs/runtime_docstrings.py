@@ -7,5 +7,9 @@ import griffe
 
 class RuntimeDocstrings(griffe.Extension):
     def on_class(self, *, cls, **details):
-        if cls.docstring and "{" in cls.docstring.value:
-            cls.docstring.value = inspect.cleandoc(griffe.dynamic_import(cls.path).__doc__)
+        is_assembled = cls.docstring is None or "{" in cls.docstring.value
+        if is_assembled and cls.path.startswith("kernelrs.") and "._core" not in cls.path:
+            text = inspect.cleandoc(griffe.dynamic_import(cls.path).__doc__ or "")
+            cls.docstring = griffe.Docstring(
+                text, parent=cls, parser="numpy", parser_options={"warnings": False}
+            )
