@@ -75,6 +75,15 @@ def noisy(name, rows):
     return f"{name}: {seconds:.3g} s, accuracy {accuracy:.4f}, {size:.2f} MB, one row {1e6 * latency:.0f} us"
 
 
+def wide(cache_size):
+    """What a fit adds to the peak, where the data and the cache are what count."""
+    X, y = curved(40_000, 0, features=400)
+    X[:, :5] *= 6
+    model, before = svm.SVC(cache_size=cache_size), peak_megabytes()
+    model.fit(X, y)
+    return f"{X.nbytes / 1e6:.0f} MB of input, cache_size={cache_size}: {peak_megabytes() - before:.0f} MB more"
+
+
 def embedded(block, rows, features=256):
     """A block of the checkerboard, turned into many features."""
     plane = np.random.default_rng(block).uniform(0, 4, (rows, 2))
@@ -114,12 +123,14 @@ def cluster(distributed, n_blocks=24, rows=25_000, workers=4, limit=1e9):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["growth", "threads", "noisy", "cluster"])
+    parser.add_argument("study", choices=["growth", "memory", "threads", "noisy", "cluster"])
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--rows", nargs="+", type=lambda text: int(float(text)))
     options = parser.parse_args()
     if options.study == "cluster":
         runs = [(cluster, False), (cluster, True)]
+    elif options.study == "memory":
+        runs = [(wide, 1), (wide, 200)]
     elif options.study == "noisy":
         runs = [
             (noisy, name, rows)

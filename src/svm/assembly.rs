@@ -6,7 +6,7 @@ use ndarray::Array2;
 
 use super::coefficient_row;
 use super::formulation::{Formulation, Machine, Points, Start};
-use super::model::{Coefficients, linear_weights};
+use super::model::Coefficients;
 use super::probability::Sigmoid;
 use super::solver::{Limits, Stop, Workspace};
 use super::train::{Fit, Outcome, Source, Training};
@@ -97,7 +97,7 @@ impl Training<'_> {
         }
         // A callback's stop leaves the folds one round each.
         let deadline = if full.stop == Stop::Callback { Some(Instant::now()) } else { limits.deadline };
-        let limits = Limits { report_rounds: false, deadline, ..limits };
+        let limits = Limits { report_rounds: false, proof_only: true, deadline, ..limits };
         let folds = (0..FOLDS).map(|fold| {
             let kept = members
                 .iter()
@@ -144,11 +144,7 @@ impl Training<'_> {
         let sigmoids = solved.iter().filter_map(|pair| pair.sigmoid).collect();
         let mut coefficients = Coefficients { counts, values, intercepts, sigmoids };
         if let (Some(centre), Source::Computed(_, samples)) = (&self.grams.centre, self.set.source) {
-            // From the very weights that will predict, so that their rounding errors cancel the offset too.
-            let weights = linear_weights(&coefficients, samples, &support);
-            for (intercept, weights) in coefficients.intercepts.iter_mut().zip(weights.columns()) {
-                *intercept -= weights.iter().zip(centre).map(|(weight, centre)| weight * centre).sum::<f64>();
-            }
+            coefficients.undo_centring(centre, samples, &support);
         }
         coefficients.check()?;
         Ok(Fit { support, coefficients, outcomes: solved.iter().map(|pair| pair.outcome).collect() })

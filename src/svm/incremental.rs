@@ -97,6 +97,7 @@ impl Updater {
             policy: settings.policy,
             polish,
             report_rounds: false,
+            proof_only: false,
         };
         let mut classes = vec![Vec::new(); n_classes];
         (0..).zip(members.labels).for_each(|(sample, &label)| classes[label as usize].push(sample));

@@ -69,7 +69,7 @@ impl Coefficients {
 }
 
 /// The linear kernel's weights, a column per pair, for support vectors at the given rows.
-pub fn linear_weights(coefficients: &Coefficients, samples: Samples, support: &[u32]) -> Array2<f64> {
+fn linear_weights(coefficients: &Coefficients, samples: Samples, support: &[u32]) -> Array2<f64> {
     let mut weights = Array2::zeros((samples.n_features(), coefficients.intercepts.len()));
     for (vectors, served) in coefficients.classes() {
         for (values, &pair) in coefficients.values.rows().into_iter().zip(&served) {

@@ -4,7 +4,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::classes::check_weights;
 use super::formulation::{Formulation, Machine, Points, Start};
-use super::solver::{Stop, Workspace};
+use super::solver::{Limits, Stop, Workspace};
 use super::stored::Reuse;
 use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::ensure;
@@ -18,10 +18,11 @@ const LEAST_TO_STORE: usize = 3;
 pub struct Workspaces(Mutex<Vec<Workspace>>);
 
 impl Workspaces {
-    fn lend<R>(&self, work: impl FnOnce(&mut Workspace) -> R) -> R {
+    /// For solves on one matrix and one set of samples.
+fn lend<R>(&self, work: impl FnOnce(&mut Workspace) -> R) -> R {
         let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
-        let result = work(&mut workspace);
+        let result = workspace.keeping_rows(work);
         idle().push(workspace);
         result
     }
@@ -29,7 +30,8 @@ impl Workspaces {
 
 /// One fit for each formulation, which replaces that of `settings`. Neighbours should be alike, C ascending.
 ///
-/// The kernel must be positive semidefinite, or the optimum would depend on the start.
+/// The kernel must be positive semidefinite, or the optimum would depend on the start. Each fit is proved to
+/// meet the tolerance, but its gap and objective are only as exact as float32.
 pub fn train_path(
     job: Job,
     set: &TrainingSet,
@@ -49,7 +51,7 @@ pub fn train_path(
     }
     let paths = job.map(training.problems.iter().enumerate(), |(index, classes)| {
         workspaces.lend(|workspace| {
-            let (points, limits) = (training.points(classes), training.limits);
+            let (points, limits) = (training.points(classes), Limits { proof_only: true, ..training.limits });
             let (mut last, mut pairs) = (None::<(Formulation, Machine)>, Vec::new());
             for &formulation in formulations {
                 let seed = last.take().filter(|last| last.1.stop == Stop::Converged);

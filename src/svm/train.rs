@@ -89,6 +89,7 @@ impl Settings {
             policy: self.policy,
             polish: n_points <= SMALL,
             report_rounds: false,
+            proof_only: false,
         }
     }
 }
@@ -156,6 +157,7 @@ impl<'a> Training<'a> {
         let limits = Limits {
             cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
             report_rounds: problems.len() == 1,
+proof_only: false,
             ..settings.limits(classes.iter().map(|class| class.distinct.len()).sum())
         };
         let grams = set.source.grams(job, settings.formulation.sums_to_zero(), !limits.polish)?;

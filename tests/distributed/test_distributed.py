@@ -1,21 +1,26 @@
 """On a real cluster of worker processes, against one machine."""
 
+import multiprocessing
 import os
 import pickle
 import signal
 import time
 
 import dask.array as da
+import joblib
 import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from svm_reference import blobs, gaps_and_objectives, wave
 
 from kernelrs import kernels as k
 from kernelrs._threads import thread_count
 from kernelrs.distributed import DistributedNeighbors, DistributedSVC, DistributedSVR, _svm, predict
+from kernelrs.model_selection import GridSearchCV, KernelSearch
 from kernelrs.neighbors import NearestNeighbors
 from kernelrs.svm import SVC, SVR
 
@@ -112,6 +117,23 @@ def test_neighbours_are_those_of_one_machine_ties_included(metric):
 
 def test_workers_use_one_thread_for_each_task(client):
     assert set(client.run(thread_count, None).values()) == {1}
+
+
+def score_and_place(model, X, y):
+    """The accuracy, plus ten if it was found in a worker's process."""
+    return model.score(X, y) + 10 * (multiprocessing.parent_process() is not None)
+
+
+@pytest.mark.parametrize("kind", [GridSearchCV, KernelSearch])
+def test_searches_spread_over_joblibs_backend(client, kind):
+    X, y = blobs(300, n_classes=3)
+    pipeline = make_pipeline(StandardScaler(), SVC())
+    grid = {"svc__C": [0.1, 1, 10], "svc__gamma": [0.01, 1]}
+    local = kind(pipeline, grid, scoring=score_and_place, cv=3).fit(X, y)
+    with joblib.parallel_config(backend="dask", client=client):
+        spread = kind(pipeline, grid, scoring=score_and_place, cv=3).fit(X, y)
+    assert spread.best_params_ == local.best_params_ and getattr(spread, "shared_", True)
+    assert spread.best_score_ == pytest.approx(local.best_score_ + 10)
 
 
 class KillsAWorker:

@@ -6,6 +6,7 @@ only in their family's varying parameters form a chain, which is fitted together
 
 import contextlib
 import functools
+import itertools
 import math
 import time
 import warnings
@@ -15,10 +16,12 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from numbers import Real
 from typing import Any, NamedTuple
 
+from joblib.parallel import get_active_backend
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
+from sklearn.utils.parallel import Parallel, delayed
 
 from kernelrs import _core
 from kernelrs._threads import thread_count
@@ -151,6 +154,10 @@ class CrossValidator:
         groups: dict[Hashable, dict[Hashable, list[int]]] = {}
         for index, candidate in enumerate(candidates):
             groups.setdefault(candidate.head_key, {}).setdefault(candidate.chain_key, []).append(index)
+        if type(get_active_backend()[0]).__name__ == "DaskDistributedBackend":
+            chains = [chain for chains in groups.values() for chain in chains.values()]
+            yield from self._cells_from_cluster(candidates, chains, seconds)
+            return
         n_jobs = getattr(candidates[0].model, "n_jobs", None) if self.n_jobs is None else self.n_jobs
         threads, paths = (
             thread_count(n_jobs if candidates[0].family else self.n_jobs),
@@ -173,6 +180,21 @@ class CrossValidator:
                     yield from started.popleft()()
             while started:
                 yield from started.popleft()()
+
+    def _cells_from_cluster(
+        self, candidates: Sequence[Candidate], chains: list[list[int]], seconds: float
+    ) -> Iterator[Cell]:
+        """One task for each chain on each split. The data goes as separate arrays, which joblib sends once."""
+        task = delayed(functools.partial(_chain_on_worker, self.estimator, self.scoring, self.train_scores, seconds))
+        calls = (
+            task([candidates[index] for index in chain], chain, split, *rows, *self.data)
+            for split, rows in enumerate(self.splits)
+            for chain in chains
+        )
+        for cell, warning in itertools.chain.from_iterable(Parallel(n_jobs=-1)(calls)):
+            if warning:
+                warnings.warn(warning, ConvergenceWarning, stacklevel=2)
+            yield cell
 
     def _chains(
         self, candidates: Sequence[Candidate], groups: dict[Hashable, dict[Hashable, list[int]]]
@@ -261,3 +283,23 @@ class CrossValidator:
             return self.scoring(model, data)
         except Exception as error:
             return error
+
+
+def _chain_on_worker(
+    estimator: Any,
+    scoring: Scoring,
+    train_scores: bool,
+    seconds: float,
+    members: list[Candidate],
+    chain: list[int],
+    split: int,
+    train_rows: Any,
+    test_rows: Any,
+    *data: Any,
+) -> list[tuple[Cell, str | None]]:
+    """Each member's cell and warning, found on one thread, since the worker runs other tasks too."""
+    validator = CrossValidator(estimator, Data(*data), [(train_rows, test_rows)], scoring, train_scores=train_scores)
+    _, fold, _ = next(validator._chains(members, {None: {None: [0]}}))
+    fits = validator._fit(members, fold, _core.SvmPaths(seconds), 1)
+    cells = validator._score(lambda: [fit._replace(warning=None) for fit in fits], members, chain, split, fold)
+    return list(zip(cells, (fit.warning for fit in fits), strict=True))

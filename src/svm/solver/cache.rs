@@ -20,6 +20,14 @@ pub struct Cache<'a, T> {
     requests: u64,
 }
 
+/// Which rows a cache's memory holds, while no cache is using it.
+#[derive(Default)]
+pub struct Contents {
+    slot_of: Vec<u32>,
+    slots: Vec<(u32, u64)>,
+    requests: u64,
+}
+
 /// The values beyond which more memory is of no use to a matrix of this size and its smaller levels.
 pub fn useful_values(size: usize) -> usize {
     size.next_multiple_of(PANEL).saturating_pow(2).saturating_mul(2)
@@ -40,7 +48,15 @@ impl<'a, T: Real> Cache<'a, T> {
         })
     }
 
-    pub fn capacity(&self) -> usize {
+    /// Trades what this cache knows of its memory for what another knew of the same memory.
+pub fn swap_contents(&mut self, contents: &mut Contents) {
+    contents.slot_of.resize(self.slot_of.len(), ABSENT);
+    std::mem::swap(&mut self.slot_of, &mut contents.slot_of);
+    std::mem::swap(&mut self.slots, &mut contents.slots);
+    std::mem::swap(&mut self.requests, &mut contents.requests);
+}
+
+pub fn capacity(&self) -> usize {
         self.capacity
     }
 

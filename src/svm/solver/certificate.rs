@@ -4,6 +4,7 @@
 //! extreme, given that bound, are recomputed from the original input; that makes the gap exact. If it is too
 //! wide, the descent goes on from the corrected g, and in float64 once float32 stops helping.
 
+use super::cache::Contents;
 use super::level::{Goal, Level};
 use super::problem::merged;
 use super::rows::{KernelRows, Packed, cache_size};
@@ -37,6 +38,18 @@ pub struct State {
 pub struct Workspace {
     cache: Buffer<u8>,
     square: Buffer<u8>,
+    /// The float32 rows in `cache`, while they are being kept.
+    kept: Option<Contents>,
+}
+
+impl Workspace {
+    /// Runs solves that all have the same matrix, samples and budget, so that they can share cached rows.
+    pub fn keeping_rows<R>(&mut self, solves: impl FnOnce(&mut Self) -> R) -> R {
+        self.kept = Some(Contents::default());
+        let result = solves(self);
+        self.kept = None;
+        result
+    }
 }
 
 pub struct Solution {
@@ -191,7 +204,8 @@ impl<'a> Descent<'a> {
             if memory.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(memory) },
         );
         let mut level = Level::new(std::mem::take(&mut self.variables), rows, &mut workspace.square);
-        let (mut best, mut failures) = (f64::INFINITY, 0);
+        level.rows.swap_cache_contents(&mut workspace.kept);
+let (mut best, mut failures) = (f64::INFINITY, 0);
         loop {
             let met_goal = descend(self, &mut level)?;
             self.variables = std::mem::take(&mut level.variables);
@@ -201,6 +215,7 @@ impl<'a> Descent<'a> {
             failures += u32::from(!(met_goal && gap < best / 2.0));
             best = best.min(gap);
             if self.is_over() || failures == FAILURES {
+level.rows.swap_cache_contents(&mut workspace.kept);
                 return Ok(());
             }
             level.variables = std::mem::take(&mut self.variables);
@@ -245,6 +260,8 @@ impl<'a> Descent<'a> {
     }
 
     fn in_double(&mut self, workspace: &mut Workspace) -> Result<()> {
+// These rows overwrite any that were being kept.
+workspace.kept = None;
         let descend = |descent: &mut Self, level: &mut Level<f64>| {
             level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut |_, _| 0.0))
         };
@@ -257,16 +274,23 @@ impl<'a> Descent<'a> {
     /// Recomputes every g that could be an extreme. If the bound fails on any of them, recomputes all.
     fn settle_doubts(&mut self) -> Result<()> {
         let (variables, errors) = (&self.variables, &self.errors);
-        let surely = variables.sure_extremes(errors);
-        let few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS
-            || self.run.limits.tol < TIGHT_TOLERANCE;
+        let Limits { tol, proof_only, .. } = self.run.limits;
+        let thresholds = if proof_only {
+            // Only a variable that could be further than allowed from the other end can break the proof.
+            let (widened, allowed) = (errors.iter().map(|error| -error).collect::<Vec<_>>(), self.run.allowed_gap(variables.multipliers()));
+            let widest = variables.sure_extremes(&widened);
+            widest.map(|ends| Extremes { rising: ends.falling + allowed, falling: ends.rising - allowed })
+        } else {
+            variables.sure_extremes(errors)
+        };
+        let is_few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS;
+        let all_support = !proof_only && (is_few || tol < TIGHT_TOLERANCE);
         let mut doubtful = all(variables.len());
         doubtful.retain(|&v| {
             let v = v as usize;
-            let (g, ends) = (variables.g[v], surely[variables.group_of(v)]);
-            let could_be_extreme = (variables.rises(v) & !(g + errors[v] < ends.rising))
-                | (variables.falls(v) & !(g - errors[v] > ends.falling));
-            (errors[v] != 0.0) & (could_be_extreme | (few & (variables.b[v] != 0.0)))
+            let (g, ends) = (variables.g[v], thresholds[variables.group_of(v)]);
+            let could_matter = (variables.rises(v) & !(g + errors[v] < ends.rising)) | (variables.falls(v) & !(g - errors[v] > ends.falling));
+            (errors[v] != 0.0) & (could_matter | (all_support & (variables.b[v] != 0.0)))
         });
         if !self.recompute(&doubtful)? {
             self.recompute(&all(self.variables.len()))?;

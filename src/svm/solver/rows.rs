@@ -178,7 +178,13 @@ impl<'a, T: Real> KernelRows<'a, T> {
         Self { gram, packed: None, cache: Cache::new(samples.len(), memory, GROUP), samples }
     }
 
-    pub fn is_costly(&self) -> bool {
+    pub fn swap_cache_contents(&mut self, contents: &mut Option<cache::Contents>) {
+    if let (Some(cache), Some(contents)) = (&mut self.cache, contents) {
+        cache.swap_contents(contents);
+    }
+}
+
+pub fn is_costly(&self) -> bool {
         is_costly(self.gram.shape())
     }
 
