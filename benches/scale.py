@@ -81,7 +81,9 @@ def wide(cache_size):
     X[:, :5] *= 6
     model, before = svm.SVC(cache_size=cache_size), peak_megabytes()
     model.fit(X, y)
-    return f"{X.nbytes / 1e6:.0f} MB of input, cache_size={cache_size}: {peak_megabytes() - before:.0f} MB more"
+    return (
+        f"{X.nbytes / 1e6:.0f} MB of input, cache_size={cache_size}: {peak_megabytes() - before:.0f} MB more"
+    )
 
 
 def embedded(block, rows, features=256):

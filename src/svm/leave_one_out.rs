@@ -53,7 +53,7 @@ pub fn leave_one_out(
             let (point, mut fewer) = (twins[0].0, points.clone());
             fewer.weights[point] = twins[0].1;
             let limits = Limits { proof_only: true, ..limits };
-let machine = formulation.train(alone, grams, &fewer, Start::From(&full), limits, workspace)?;
+            let machine = formulation.train(alone, grams, &fewer, Start::From(&full), limits, workspace)?;
             let decision = exact_decision(alone, (&*columns, strip), &machine, points.samples[point])?;
             for (.., case) in twins {
                 (case.decision, case.converged) = (decision, machine.stop == Stop::Converged);

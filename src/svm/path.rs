@@ -19,7 +19,7 @@ pub struct Workspaces(Mutex<Vec<Workspace>>);
 
 impl Workspaces {
     /// For solves on one matrix and one set of samples.
-fn lend<R>(&self, work: impl FnOnce(&mut Workspace) -> R) -> R {
+    fn lend<R>(&self, work: impl FnOnce(&mut Workspace) -> R) -> R {
         let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
         let mut workspace = idle().pop().unwrap_or_default();
         let result = workspace.keeping_rows(work);

@@ -157,7 +157,7 @@ impl<'a> Training<'a> {
         let limits = Limits {
             cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
             report_rounds: problems.len() == 1,
-proof_only: false,
+            proof_only: false,
             ..settings.limits(classes.iter().map(|class| class.distinct.len()).sum())
         };
         let grams = set.source.grams(job, settings.formulation.sums_to_zero(), !limits.polish)?;

@@ -185,7 +185,9 @@ class CrossValidator:
         self, candidates: Sequence[Candidate], chains: list[list[int]], seconds: float
     ) -> Iterator[Cell]:
         """One task for each chain on each split. The data goes as separate arrays, which joblib sends once."""
-        task = delayed(functools.partial(_chain_on_worker, self.estimator, self.scoring, self.train_scores, seconds))
+        task = delayed(
+            functools.partial(_chain_on_worker, self.estimator, self.scoring, self.train_scores, seconds)
+        )
         calls = (
             task([candidates[index] for index in chain], chain, split, *rows, *self.data)
             for split, rows in enumerate(self.splits)
@@ -298,8 +300,12 @@ def _chain_on_worker(
     *data: Any,
 ) -> list[tuple[Cell, str | None]]:
     """Each member's cell and warning, found on one thread, since the worker runs other tasks too."""
-    validator = CrossValidator(estimator, Data(*data), [(train_rows, test_rows)], scoring, train_scores=train_scores)
+    validator = CrossValidator(
+        estimator, Data(*data), [(train_rows, test_rows)], scoring, train_scores=train_scores
+    )
     _, fold, _ = next(validator._chains(members, {None: {None: [0]}}))
     fits = validator._fit(members, fold, _core.SvmPaths(seconds), 1)
-    cells = validator._score(lambda: [fit._replace(warning=None) for fit in fits], members, chain, split, fold)
+    cells = validator._score(
+        lambda: [fit._replace(warning=None) for fit in fits], members, chain, split, fold
+    )
     return list(zip(cells, (fit.warning for fit in fits), strict=True))

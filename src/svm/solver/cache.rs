@@ -49,14 +49,14 @@ impl<'a, T: Real> Cache<'a, T> {
     }
 
     /// Trades what this cache knows of its memory for what another knew of the same memory.
-pub fn swap_contents(&mut self, contents: &mut Contents) {
-    contents.slot_of.resize(self.slot_of.len(), ABSENT);
-    std::mem::swap(&mut self.slot_of, &mut contents.slot_of);
-    std::mem::swap(&mut self.slots, &mut contents.slots);
-    std::mem::swap(&mut self.requests, &mut contents.requests);
-}
+    pub fn swap_contents(&mut self, contents: &mut Contents) {
+        contents.slot_of.resize(self.slot_of.len(), ABSENT);
+        std::mem::swap(&mut self.slot_of, &mut contents.slot_of);
+        std::mem::swap(&mut self.slots, &mut contents.slots);
+        std::mem::swap(&mut self.requests, &mut contents.requests);
+    }
 
-pub fn capacity(&self) -> usize {
+    pub fn capacity(&self) -> usize {
         self.capacity
     }
 

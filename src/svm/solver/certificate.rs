@@ -205,7 +205,7 @@ impl<'a> Descent<'a> {
         );
         let mut level = Level::new(std::mem::take(&mut self.variables), rows, &mut workspace.square);
         level.rows.swap_cache_contents(&mut workspace.kept);
-let (mut best, mut failures) = (f64::INFINITY, 0);
+        let (mut best, mut failures) = (f64::INFINITY, 0);
         loop {
             let met_goal = descend(self, &mut level)?;
             self.variables = std::mem::take(&mut level.variables);
@@ -215,7 +215,7 @@ let (mut best, mut failures) = (f64::INFINITY, 0);
             failures += u32::from(!(met_goal && gap < best / 2.0));
             best = best.min(gap);
             if self.is_over() || failures == FAILURES {
-level.rows.swap_cache_contents(&mut workspace.kept);
+                level.rows.swap_cache_contents(&mut workspace.kept);
                 return Ok(());
             }
             level.variables = std::mem::take(&mut self.variables);
@@ -260,8 +260,8 @@ level.rows.swap_cache_contents(&mut workspace.kept);
     }
 
     fn in_double(&mut self, workspace: &mut Workspace) -> Result<()> {
-// These rows overwrite any that were being kept.
-workspace.kept = None;
+        // These rows overwrite any that were being kept.
+        workspace.kept = None;
         let descend = |descent: &mut Self, level: &mut Level<f64>| {
             level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut |_, _| 0.0))
         };
@@ -277,7 +277,10 @@ workspace.kept = None;
         let Limits { tol, proof_only, .. } = self.run.limits;
         let thresholds = if proof_only {
             // Only a variable that could be further than allowed from the other end can break the proof.
-            let (widened, allowed) = (errors.iter().map(|error| -error).collect::<Vec<_>>(), self.run.allowed_gap(variables.multipliers()));
+            let (widened, allowed) = (
+                errors.iter().map(|error| -error).collect::<Vec<_>>(),
+                self.run.allowed_gap(variables.multipliers()),
+            );
             let widest = variables.sure_extremes(&widened);
             widest.map(|ends| Extremes { rising: ends.falling + allowed, falling: ends.rising - allowed })
         } else {
@@ -289,7 +292,8 @@ workspace.kept = None;
         doubtful.retain(|&v| {
             let v = v as usize;
             let (g, ends) = (variables.g[v], thresholds[variables.group_of(v)]);
-            let could_matter = (variables.rises(v) & !(g + errors[v] < ends.rising)) | (variables.falls(v) & !(g - errors[v] > ends.falling));
+            let could_matter = (variables.rises(v) & !(g + errors[v] < ends.rising))
+                | (variables.falls(v) & !(g - errors[v] > ends.falling));
             (errors[v] != 0.0) & (could_matter | (all_support & (variables.b[v] != 0.0)))
         });
         if !self.recompute(&doubtful)? {

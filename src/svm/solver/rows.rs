@@ -179,12 +179,12 @@ impl<'a, T: Real> KernelRows<'a, T> {
     }
 
     pub fn swap_cache_contents(&mut self, contents: &mut Option<cache::Contents>) {
-    if let (Some(cache), Some(contents)) = (&mut self.cache, contents) {
-        cache.swap_contents(contents);
+        if let (Some(cache), Some(contents)) = (&mut self.cache, contents) {
+            cache.swap_contents(contents);
+        }
     }
-}
 
-pub fn is_costly(&self) -> bool {
+    pub fn is_costly(&self) -> bool {
         is_costly(self.gram.shape())
     }
 

@@ -42,8 +42,8 @@ pub struct Limits {
     /// Whether to go on to rounding error once the tolerance is met. For small problems.
     pub polish: bool,
     pub report_rounds: bool,
-/// Whether it is enough to prove the gap within the tolerance, without measuring it or the objective exactly.
-pub proof_only: bool,
+    /// Whether it is enough to prove the gap within the tolerance, without measuring it or the objective exactly.
+    pub proof_only: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
