@@ -65,6 +65,9 @@ def set_up(estimator, source, parameters, folder, contestant):
     if parameters.get("kernel") == "precomputed":
         data = data._replace(X=pairwise.rbf_kernel(data.X), X_test=pairwise.rbf_kernel(data.X_test, data.X))
     if library == "thundersvm":
+        if estimator == "SVC":
+            classes = np.unique(data.y)
+            data = data._replace(y=classes.searchsorted(data.y), y_test=classes.searchsorted(data.y_test))
         parameters["gamma"] = parameters.get("gamma") or 1 / (data.X.shape[1] * data.X.var())
         parameters["max_mem_size"] = parameters["cache_size"]
     model = getattr(importlib.import_module(MODULES[library]), estimator)(**parameters)

@@ -184,7 +184,7 @@ class CrossValidator:
     def _cells_from_cluster(
         self, candidates: Sequence[Candidate], chains: list[list[int]], seconds: float
     ) -> Iterator[Cell]:
-        """One task for each chain on each split. The data goes as separate arrays, which joblib sends once."""
+        """One task for each chain on each split. The data goes as bare arrays, which joblib sends once."""
         task = delayed(
             functools.partial(_chain_on_worker, self.estimator, self.scoring, self.train_scores, seconds)
         )
