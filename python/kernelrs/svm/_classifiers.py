@@ -11,9 +11,10 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
-from kernelrs._validation import Doubles, MatrixLike, class_weights, encode_labels, validate_target
+from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, encode_labels, validate_target
+from kernelrs.kernels._bound import bands
 from kernelrs.kernels._learned import refuse_label_leak
-from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM
+from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM, pair_number
 
 
 def margins_of(decisions: Doubles, labels: NDArray[Any]) -> Doubles:
@@ -49,6 +50,17 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             return None
         refuse_label_leak(self.kernel, "probability=True")
         return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _own_decisions(self, X: Matrix, labels: NDArray[Any]) -> Doubles:
+        """For valid samples, their decision values in the layout of `dual_coef_` and LIBSVM's signs."""
+        n_classes, own = len(self.classes_), labels.astype(np.intp)[:, None]
+        other = np.arange(n_classes - 1) + (np.arange(n_classes - 1) >= own)
+        pairs = pair_number(own, other, n_classes)
+        decisions = [
+            np.take_along_axis(self._apply(X[band], "pairs", validate=False), pairs[band], axis=1)
+            for band in bands(len(labels), len(self.intercept_))
+        ]
+        return np.ascontiguousarray(np.concatenate(decisions).T)
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """For two classes a vector, positive for the second. Otherwise a column per class or per pair."""
