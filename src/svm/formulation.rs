@@ -139,19 +139,24 @@ impl Formulation {
         Problem { samples: samples.clone(), variables, sums }
     }
 
+    /// What to multiply coefficients by that were found under another `bound`, if they should follow it.
+    ///
+    /// Those at the bound follow C, and free ones hardly depend on it: go with the majority.
+    pub(super) fn follow_ratio(self, points: &Points, coefficients: &[f64], bound: f64) -> Option<f64> {
+        let support = || coefficients.iter().zip(&points.weights).filter(|(value, _)| **value != 0.0);
+        let bounded = support().filter(|&(value, weight)| value.abs() >= 0.999 * bound * weight).count();
+        let ratio = self.bound() / bound;
+        (2 * bounded > support().count() && ratio.is_finite()).then_some(ratio)
+    }
+
     /// The variables that come nearest to giving some coefficients.
     fn variables_for(self, problem: &Problem, points: &Points, coefficients: &[f64], bound: f64) -> Vec<f64> {
         let mut scale = 1.0;
         if matches!(self, Self::NuSvc { .. } | Self::OneClass { .. } | Self::Ball { .. }) {
             let size: f64 = coefficients.iter().map(|coefficient| coefficient.abs()).sum();
             scale = if size > 0.0 { (problem.sums[0] - problem.sums[1]) / size } else { 0.0 };
-        } else if bound.is_finite() && self.bound().is_finite() {
-            // Coefficients at the bound follow C, and free ones hardly depend on it: go with the majority.
-            let support =
-                || coefficients.iter().zip(&points.weights).filter(|(coefficient, _)| **coefficient != 0.0);
-            let bounded =
-                support().filter(|&(coefficient, weight)| coefficient.abs() >= 0.999 * bound * weight);
-            scale = if 2 * bounded.count() > support().count() { self.bound() / bound } else { 1.0 };
+        } else if let Some(ratio) = self.follow_ratio(points, coefficients, bound) {
+            scale = ratio;
         }
         problem.variables.column.iter().map(|&point| scale * coefficients[point as usize]).collect()
     }

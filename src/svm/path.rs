@@ -77,12 +77,9 @@ pub fn train_path(
         .collect()
 }
 
-/// Coefficients at the bound follow C, and free ones hardly depend on it: go with the majority.
 fn rescaled(mut machine: Machine, points: &Points, from: Formulation, to: Formulation) -> Machine {
-    let support = || machine.coefficients.iter().zip(&points.weights).filter(|(value, _)| **value != 0.0);
-    let bounded = support().filter(|&(value, weight)| value.abs() >= from.bound() * weight).count();
-    let (follows, ratio) = (2 * bounded > support().count(), to.bound() / from.bound());
-    if let Some(state) = machine.state.as_mut().filter(|_| follows && ratio.is_finite()) {
+    let ratio = to.follow_ratio(points, &machine.coefficients, from.bound());
+    if let Some((state, ratio)) = machine.state.as_mut().zip(ratio) {
         for values in [&mut state.b, &mut state.outputs, &mut state.errors] {
             values.iter_mut().for_each(|value| *value *= ratio);
         }

@@ -15,6 +15,7 @@ from kernelrs import _core
 from kernelrs._validation import Doubles, Matrix, as_matrix, encode_labels, finite_doubles, to_core
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._bound import BoundKernel
+from kernelrs.svm._base import pair_number
 
 
 class Rows(NamedTuple):
@@ -71,9 +72,8 @@ class Problem(NamedTuple):
 
     def pairs(self) -> NDArray[np.intp]:
         """For each class and column, the number of that pair."""
-        n_classes, others = len(self.class_weights), self.others()
-        first, second = (pick(np.arange(n_classes)[:, None], others) for pick in (np.minimum, np.maximum))
-        return np.asarray(first * n_classes - first * (first + 1) // 2 + second - first - 1)
+        n_classes = len(self.class_weights)
+        return pair_number(np.arange(n_classes)[:, None], self.others(), n_classes)
 
 
 class Terms(NamedTuple):

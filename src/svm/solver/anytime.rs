@@ -6,6 +6,7 @@
 
 use std::time::Instant;
 
+use super::problem::spread;
 use super::{Limits, Problem, Solution, State, Stop, Tolerance, Work, Workspace, solve};
 use crate::kernel::{Grams, all, gather};
 use crate::runtime::{Job, Result};
@@ -63,11 +64,7 @@ fn subsample_optimum(
     let (variables, len) = (&problem.variables, problem.samples.len());
     let mut ranks = all(len);
     fastrand::Rng::with_seed(0).shuffle(&mut ranks);
-    let (low, high) = variables
-        .g
-        .iter()
-        .fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &p| (low.min(p), high.max(p)));
-    let tolerance = Tolerance::Absolute(limits.tol.max(ROUGH_SHARE * (high - low)));
+    let tolerance = Tolerance::Absolute(limits.tol.max(ROUGH_SHARE * spread(&variables.g)));
     let (mut b, mut work, mut workspace) =
         (vec![0.0; variables.len()], Work::default(), Workspace::default());
     for size in (0..).map(|doublings| FIRST_SUBSAMPLE << doublings).take_while(|size| 2 * size <= len) {

@@ -229,6 +229,13 @@ pub fn eight<S: Simd>(simd: S, values: &[f64]) -> f64x8<S> {
     }
 }
 
+/// The largest value less the least.
+pub fn spread(values: &[f64]) -> f64 {
+    let (low, high) =
+        values.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &p| (low.min(p), high.max(p)));
+    high - low
+}
+
 /// The columns in ascending order with their summed weights, less those that cancel.
 pub fn merged(weights: impl Iterator<Item = (u32, f64)>) -> (Vec<u32>, Vec<f64>) {
     let mut weights: Vec<_> = weights.collect();

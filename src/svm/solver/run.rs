@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::problem::spread;
 use super::{Extremes, Policy};
 use crate::runtime::{Error, Flow, Job, Progress, Result};
 
@@ -78,10 +79,9 @@ pub struct Run<'a> {
 
 impl<'a> Run<'a> {
     pub fn new(job: Job<'a>, limits: Limits, tolerance: Tolerance, p: &[f64]) -> Self {
-        let (low, high) =
-            p.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &p| (low.min(p), high.max(p)));
+        let spread = spread(p);
         // Where p is constant, the sums bound the variables.
-        let drowning_noise = if high > low { 1e-3 * (high - low).max(limits.tol) } else { f64::INFINITY };
+        let drowning_noise = if spread > 0.0 { 1e-3 * spread.max(limits.tol) } else { f64::INFINITY };
         Self {
             drowning_noise,
             job,
