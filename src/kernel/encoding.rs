@@ -139,14 +139,14 @@ impl Frame {
     }
 
     pub fn encode<T: Real>(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<Encoded<T>> {
-        let mut norms = vec![0.0; indices.len()];
+        let mut norms = job.collect(indices.len(), |_| 0.0)?;
         let input = Input { job, samples, indices };
         let values = match self.layout {
             Layout::Dense => Values::Floats(self.dense_floats(input, &mut norms)?),
             Layout::SparseRows | Layout::Wide => Values::Floats(self.sparse_floats(input, &mut norms)?),
             Layout::Bytes { lattice, sparse_rows } => bytes(input, lattice, sparse_rows, &mut norms)?,
         };
-        Ok(Encoded { values, terms: norms.iter().map(|&norm| T::of(self.term(norm))).collect(), norms })
+        Ok(Encoded { values, terms: job.collect(norms.len(), |row| T::of(self.term(norms[row])))?, norms })
     }
 
     fn dense_floats<T: Real>(&self, input: Input, norms: &mut [f64]) -> Result<Rows<T>> {

@@ -129,10 +129,13 @@ impl<T: Real> Evaluator<T> {
         self.frames.iter().map(|frame| 12 + frame.cost as usize).sum()
     }
 
+    pub fn is_wide(&self) -> bool {
+        self.frames.iter().any(|frame| matches!(frame.layout, Layout::Wide))
+    }
+
     /// The width of a block: `wanted`, in whole panels, unless an inverted index dictates it.
     pub fn strip(&self, wanted: usize) -> usize {
-        let is_wide = self.frames.iter().any(|frame| matches!(frame.layout, Layout::Wide));
-        if is_wide { Postings::<T>::STRIP } else { wanted.next_multiple_of(PANEL) }
+        if self.is_wide() { Postings::<T>::STRIP } else { wanted.next_multiple_of(PANEL) }
     }
 
     /// The rows that a block should have: many if a panel is costly to fetch, and otherwise so few that

@@ -13,6 +13,10 @@ use crate::simd::tile::PANEL;
 const MEAN_ROUGHNESS: f64 = 5e-5;
 const WORST_ROUGHNESS: f64 = 5e-2;
 
+/// More values than this are not copied to float64, but packed a strip at a time, for this many rows at once.
+const MOST_PACKED: usize = 1 << 23;
+const STREAMED_HEIGHT: usize = 384;
+
 /// The blocks that a Gram matrix likes to be asked for.
 #[derive(Clone, Copy)]
 pub struct Shape {
@@ -33,6 +37,11 @@ pub trait Gram<T>: Sync {
 
 pub trait Columns<T>: Sync + Send {
     fn rows(&self, job: Job, samples: &[u32]) -> Result<Box<dyn Block<T> + '_>>;
+
+    /// The least number of rows worth asking for, where that is more than the matrix's own.
+    fn height(&self) -> usize {
+        1
+    }
 
     /// The weighted sum of some rows as a single row, if the kernel is linear.
     fn combined_rows(
@@ -97,21 +106,11 @@ impl<'a> Grams<'a> {
 
 impl<'a> Single<'a> {
     fn new(job: Job, plan: &Plan, samples: Samples<'a>) -> Result<Option<Self>> {
-        const TASK: usize = 4096;
-        let evaluator = plan.evaluator::<f32>(plan.with_itself());
-        let store = evaluator.encode(job, samples, &all(samples.n_rows()))?;
-        let mut precisions = vec![Precision::default(); samples.n_rows()];
-        job.for_each(precisions.chunks_mut(TASK).enumerate(), |(task, precisions)| {
-            precisions
-                .iter_mut()
-                .zip(task * TASK..)
-                .for_each(|(out, row)| *out = evaluator.precision(&store, row));
-            Ok(())
-        })?;
-        let mean =
-            precisions.iter().map(|precision| precision.roughness).sum::<f64>() / precisions.len() as f64;
-        let usable = mean <= MEAN_ROUGHNESS
-            && precisions.iter().all(|precision| precision.roughness <= WORST_ROUGHNESS);
+        let (evaluator, len) = (plan.evaluator::<f32>(plan.with_itself()), samples.n_rows());
+        let store = evaluator.encode(job, samples, &job.collect(len, |row| row as u32)?)?;
+        let precisions = job.collect(len, |row| evaluator.precision(&store, row))?;
+        let capped = |roughness: f64| if roughness <= WORST_ROUGHNESS { roughness } else { f64::INFINITY };
+        let usable = job.sum(len, |row| capped(precisions[row].roughness))? <= MEAN_ROUGHNESS * len as f64;
         let gram = Box::new(Computed { evaluator, samples, store: Some(store), is_linear: false });
         Ok(usable.then_some(Self { gram, precisions }))
     }
@@ -127,7 +126,12 @@ struct Computed<'a, T> {
 
 struct ComputedColumns<'a, T> {
     gram: &'a Computed<'a, T>,
-    packed: ColumnSide<T>,
+    packed: Packing<T>,
+}
+
+enum Packing<T> {
+    Held(ColumnSide<T>),
+    Streamed(Vec<u32>),
 }
 
 struct ComputedBlock<'a, T> {
@@ -153,8 +157,11 @@ impl<T: Real> Gram<T> for Computed<'_, T> {
 
     fn columns(&self, job: Job, samples: &[u32]) -> Result<Box<dyn Columns<T> + '_>> {
         let packed = match &self.store {
-            Some(store) => self.evaluator.pack(job, store, samples)?,
-            None => self.evaluator.encode_and_pack(job, self.samples, samples)?,
+            Some(store) => Packing::Held(self.evaluator.pack(job, store, samples)?),
+            None if samples.len() * self.samples.n_features() > MOST_PACKED && !self.evaluator.is_wide() => {
+                Packing::Streamed(job.copy(samples)?)
+            }
+            None => Packing::Held(self.evaluator.encode_and_pack(job, self.samples, samples)?),
         };
         Ok(Box::new(ComputedColumns { gram: self, packed }))
     }
@@ -163,6 +170,10 @@ impl<T: Real> Gram<T> for Computed<'_, T> {
 impl<T: Real> Columns<T> for ComputedColumns<'_, T> {
     fn rows(&self, job: Job, samples: &[u32]) -> Result<Box<dyn Block<T> + '_>> {
         Ok(Box::new(ComputedBlock { columns: self, rows: self.gram.encoded(job, samples)? }))
+    }
+
+    fn height(&self) -> usize {
+        if matches!(self.packed, Packing::Streamed(_)) { STREAMED_HEIGHT } else { 1 }
     }
 
     fn combined_rows(
@@ -178,7 +189,15 @@ impl<T: Real> Columns<T> for ComputedColumns<'_, T> {
 
 impl<T: Real> Block<T> for ComputedBlock<'_, T> {
     fn fill(&self, window: Window<T>) -> Result<()> {
-        self.columns.gram.evaluator.fill(&self.rows, &self.columns.packed, window);
+        let Computed { evaluator, samples, .. } = self.columns.gram;
+        match &self.columns.packed {
+            Packing::Held(packed) => evaluator.fill(&self.rows, packed, window),
+            Packing::Streamed(columns) => {
+                let strip =
+                    evaluator.encode_and_pack(Job::SERIAL, *samples, &columns[window.columns.clone()])?;
+                evaluator.fill(&self.rows, &strip, Window { columns: 0..window.columns.len(), ..window });
+            }
+        }
         Ok(())
     }
 }

@@ -94,9 +94,9 @@ impl Frame {
             })?),
         };
         let mut terms = Buffer::zeroed(indices.len().next_multiple_of(PANEL))?;
-        for (term, &index) in terms.iter_mut().zip(indices) {
-            *term = encoded.terms[index as usize];
-        }
+        job.update(&mut terms[..indices.len()], |column, term| {
+            *term = encoded.terms[indices[column] as usize]
+        })?;
         Ok(Packed { form, terms })
     }
 

@@ -17,7 +17,7 @@ mod survey;
 mod symmetry;
 mod triangle;
 
-use std::ops::Range;
+pub use crate::runtime::pieces;
 
 pub use evaluator::{Evaluator, Plan};
 pub use expansion::{Expansion, Segment, band};
@@ -37,13 +37,4 @@ pub fn all(len: usize) -> Vec<u32> {
 
 pub fn gather<V: Copy>(values: &[V], indices: &[u32]) -> Vec<V> {
     indices.iter().map(|&index| values[index as usize]).collect()
-}
-
-/// `range` in consecutive pieces of at most `step`.
-pub fn pieces(
-    range: Range<usize>,
-    step: usize,
-) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator + Clone + Send {
-    let end = range.end;
-    range.step_by(step).map(move |start| start..end.min(start + step))
 }

@@ -62,6 +62,12 @@ fn available_cores() -> usize {
     std::thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// The seconds that this process has spent inside parallel loops, from which benchmarks find serial shares.
+#[pyfunction]
+fn shared_seconds() -> f64 {
+    crate::runtime::shared_time().as_secs_f64()
+}
+
 #[pymodule]
 fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     Path::requested()?;
@@ -69,6 +75,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(simd_path, module)?)?;
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
+    module.add_function(wrap_pyfunction!(shared_seconds, module)?)?;
     formats::register(module)?;
     triangle::register(module)?;
     kernel::register(module)?;

@@ -62,7 +62,7 @@ enum Link<'a> {
 
 #[derive(Clone, Copy)]
 pub struct Job<'a> {
-    pool: Option<&'static Pool>,
+    pub(super) pool: Option<&'static Pool>,
     link: Link<'a>,
 }
 
@@ -210,15 +210,14 @@ impl Job<'_> {
 
     fn on_threads(self, threads: usize, drain: &(dyn Fn() + Sync)) {
         match self.pool {
-            Some(pool) if threads > 1 => {
-                pool.keep_awake();
+            Some(pool) if threads > 1 => pool.share(|| {
                 pool.workers.in_place_scope(|scope| {
                     for _ in 1..threads {
                         scope.spawn(|_| occupied(drain));
                     }
                     drain();
                 });
-            }
+            }),
             _ => drain(),
         }
     }

@@ -1,7 +1,7 @@
 //! Private thread pools, one per size. rayon's global pool would deadlock in a forked child.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,14 @@ pub struct Pool {
     process: u32,
     running_jobs: AtomicUsize,
     lingering: AtomicBool,
+}
+
+static OPEN_LOOPS: AtomicUsize = AtomicUsize::new(0);
+static SHARED_NANOSECONDS: AtomicU64 = AtomicU64::new(0);
+
+/// The time that this process has spent inside parallel loops. What remains of a call ran on one thread.
+pub fn shared_time() -> Duration {
+    Duration::from_nanos(SHARED_NANOSECONDS.load(Relaxed))
 }
 
 thread_local! {
@@ -52,8 +60,19 @@ impl Pool {
         result
     }
 
+    /// Runs a parallel loop. The current thread must be one of the workers.
+    pub(super) fn share(&'static self, parallel_loop: impl FnOnce()) {
+        self.keep_awake();
+        let outermost = (OPEN_LOOPS.fetch_add(1, Relaxed) == 0).then(Instant::now);
+        parallel_loop();
+        OPEN_LOOPS.fetch_sub(1, Relaxed);
+        if let Some(start) = outermost {
+            SHARED_NANOSECONDS.fetch_add(start.elapsed().as_nanos() as u64, Relaxed);
+        }
+    }
+
     /// Has idle workers look for tasks instead of sleeping: waking one takes tens of microseconds.
-    pub(super) fn keep_awake(&'static self) {
+    fn keep_awake(&'static self) {
         if !self.lingering.load(Relaxed) && !self.lingering.swap(true, Relaxed) {
             self.workers.spawn_broadcast(|_| self.linger());
         }

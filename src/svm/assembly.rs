@@ -51,13 +51,14 @@ impl Training<'_> {
         if stop == Stop::Converged && timed_out == Some(true) {
             outcome.stop = Stop::MaxTime;
         }
-        Ok(Pair { support: self.shares(classes, solved), intercept, sigmoid, outcome })
+        Ok(Pair { support: self.shares(job, classes, solved)?, intercept, sigmoid, outcome })
     }
 
     /// Hands each point's coefficient back to its identical members: in turn, each up to its own bound, or in
     /// proportion to their weights where the loss is squared and that is the only optimum.
-    fn shares(&self, classes: &[usize], (formulation, points, machine): Solved) -> Support {
-        let mut left: Vec<f64> = machine.coefficients.iter().map(|coefficient| coefficient.abs()).collect();
+    fn shares(&self, job: Job, classes: &[usize], (formulation, points, machine): Solved) -> Result<Support> {
+        let members = self.members_where(job, classes, |_, point| machine.coefficients[point] != 0.0)?;
+        let mut left = job.collect(points.samples.len(), |point| machine.coefficients[point].abs())?;
         let mut share = |(sample, point): (u32, usize)| {
             let (whole, weight) = (machine.coefficients[point], self.set.weight(sample as usize));
             if left[point] <= 1e-12 * whole.abs() {
@@ -71,7 +72,7 @@ impl Training<'_> {
             left[point] -= taken;
             Some((sample, taken.copysign(whole) / machine.scale))
         };
-        self.members(classes).map(|members| members.filter_map(&mut share).collect()).collect()
+        Ok(members.into_iter().map(|members| members.into_iter().filter_map(&mut share).collect()).collect())
     }
 
     /// Fits a sigmoid to decision values from stratified folds. Each fold starts from the full solution, with
@@ -99,13 +100,13 @@ impl Training<'_> {
         let deadline = if full.stop == Stop::Callback { Some(Instant::now()) } else { limits.deadline };
         let limits = Limits { report_rounds: false, proof_only: true, deadline, ..limits };
         let folds = (0..FOLDS).map(|fold| {
-            let kept = members
-                .iter()
-                .enumerate()
-                .filter(|(position, _)| position % FOLDS != fold)
-                .map(|(_, &member)| member);
-            let points =
-                Points { weights: self.summed_weights(points.samples.len(), kept), ..points.clone() };
+            let mut weights = vec![0.0; points.samples.len()];
+            for (_, &(sample, point)) in
+                members.iter().enumerate().filter(|(position, _)| position % FOLDS != fold)
+            {
+                weights[point] += self.set.weight(sample as usize);
+            }
+            let points = Points { weights, ..points.clone() };
             formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
         });
         let folds = folds.collect::<Result<Vec<_>>>()?;
@@ -119,17 +120,16 @@ impl Training<'_> {
     }
 
     pub fn assemble(&self, solved: Vec<Pair>) -> Result<Fit> {
-        let mut position_of = vec![u32::MAX; self.set.targets.len()];
-        solved
-            .iter()
-            .flat_map(|pair| pair.support.iter().flatten())
-            .for_each(|&(sample, _)| position_of[sample as usize] = 0);
-        let (mut support, mut counts) = (Vec::new(), Vec::new());
-        for class in &self.classes {
-            let before = support.len();
-            support.extend(class.members.iter().filter(|&&sample| position_of[sample as usize] == 0));
-            counts.push(support.len() - before);
+        // Zeros cost nothing until they are touched, and only the support vectors' are.
+        let mut position_of = vec![0; self.set.targets.len()];
+        let mut by_class = vec![Vec::new(); self.classes.len()];
+        for &(sample, _) in solved.iter().flat_map(|pair| pair.support.iter().flatten()) {
+            if std::mem::replace(&mut position_of[sample as usize], 1_u32) == 0 {
+                by_class[self.set.label(sample as usize)].push(sample);
+            }
         }
+        by_class.iter_mut().for_each(|samples| samples.sort_unstable());
+        let (support, counts) = (by_class.concat(), by_class.iter().map(Vec::len).collect());
         (0..).zip(&support).for_each(|(position, &sample)| position_of[sample as usize] = position);
         let mut values = Array2::zeros(((self.set.n_classes() - 1).max(1), support.len()));
         for (classes, pair) in self.problems.iter().zip(&solved) {

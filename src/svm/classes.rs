@@ -1,20 +1,23 @@
 //! Sorts a training set into classes of distinct samples, and refuses one that has no solution.
 
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
 use super::duplicates::representatives;
 use super::formulation::Formulation;
 use super::pairs;
 use super::train::{Source, TrainingSet};
 use crate::ensure;
 use crate::kernel::{all, check_gram_matrix};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, STRETCH, joined, pieces};
 
 /// The samples of one class that have weight.
-#[derive(Default)]
 pub struct Class {
     pub members: Vec<u32>,
     /// Each member's position among the distinct ones.
     pub points: Vec<u32>,
     pub distinct: Vec<u32>,
+    /// The members' sample weights.
+    total: f64,
 }
 
 impl Source<'_> {
@@ -33,9 +36,9 @@ impl Source<'_> {
 
 pub fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<Vec<Class>> {
     let n = set.targets.len();
-    let is_class = |&target: &f64| (target as usize) < set.n_classes() && target >= 0.0;
+    let strays = |sample: usize| !(0.0..set.n_classes() as f64).contains(&set.targets[sample]);
     let labels_fit = if formulation.is_classifier() {
-        set.n_classes() > 1 && set.targets.iter().all(is_class)
+        set.n_classes() > 1 && job.filter(n, strays)?.is_empty()
     } else {
         set.n_classes() == 1
     };
@@ -45,25 +48,31 @@ pub fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<
         Source::Computed(_, samples) => representatives(job, samples, set.targets, set.weights)?,
         Source::Precomputed(_) | Source::Callback(_) => all(n),
     };
-    let (mut classes, mut point_of) =
-        ((0..set.n_classes()).map(|_| Class::default()).collect::<Vec<_>>(), firsts);
-    for sample in (0..n).filter(|&sample| set.weight(sample) > 0.0) {
-        let label = set.label(sample);
-        let (class, first) = (&mut classes[label], point_of[sample] as usize);
-        point_of[sample] = if first == sample { class.distinct.len() as u32 } else { point_of[first] };
-        if first == sample {
-            class.distinct.push(sample as u32);
+    // Each stretch's members and distinct samples, class by class.
+    let stretches = job.map(pieces(0..n, STRETCH), |stretch| {
+        let mut lists = vec![[Vec::new(), Vec::new()]; set.n_classes()];
+        for sample in stretch.filter(|&sample| set.weight(sample) > 0.0) {
+            let [members, distinct] = &mut lists[set.label(sample)];
+            members.push(sample as u32);
+            distinct.extend((firsts[sample] as usize == sample).then_some(sample as u32));
         }
-        class.members.push(sample as u32);
-        class.points.push(point_of[sample]);
-    }
+        Ok(lists)
+    })?;
+    let point_of = job.collect(n, |_| AtomicU32::new(0))?;
+    let classes = job.shared_if(n > STRETCH).map(0..set.n_classes(), |class| {
+        let list = |which: usize| joined(stretches.iter().map(|lists| &lists[class][which]));
+        let (members, mut distinct) = (list(0)?, list(1)?);
+        job.update(&mut distinct, |point, sample| point_of[*sample as usize].store(point as u32, Relaxed))?;
+        let point = |member: usize| point_of[firsts[members[member] as usize] as usize].load(Relaxed);
+        let total = job.sum(members.len(), |member| set.weights[members[member] as usize])?;
+        Ok(Class { points: job.collect(members.len(), point)?, members, distinct, total })
+    })?;
     check_weights(formulation, set, &classes)?;
     Ok(classes)
 }
 
 pub fn check_weights(formulation: Formulation, set: &TrainingSet, classes: &[Class]) -> Result<()> {
-    let total = |class: &Class| class.members.iter().map(|&sample| set.weights[sample as usize]).sum();
-    let totals: Vec<f64> = classes.iter().map(total).collect();
+    let totals: Vec<f64> = classes.iter().map(|class| class.total).collect();
     let present: Vec<usize> = (0..totals.len()).filter(|&class| totals[class] > 0.0).collect();
     let weighted = |class: usize| totals[class] * set.class_weights[class];
     ensure!(!present.is_empty(), "Invalid input - all samples have zero or negative weights.");

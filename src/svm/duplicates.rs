@@ -1,40 +1,36 @@
 //! Identical rows with identical targets become one variable with their summed weight.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use crate::matrix::{Row, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::vectorized;
 
+const EMPTY: u32 = u32::MAX;
+
 /// For each sample that has weight, the first such sample that equals it. Others stand for themselves.
 pub fn representatives(job: Job, samples: Samples, targets: &[f64], weights: &[f64]) -> Result<Vec<u32>> {
-    let mut hashes = vec![0; samples.n_rows()];
+    let mut hashes = job.collect(samples.n_rows(), |_| 0)?;
     job.for_each(samples.blocks().zip(hashes.chunks_mut(samples.rows_per_task())), |(rows, hashes)| {
         vectorized!(|_| for (row, hash) in rows.zip(hashes) {
             *hash = fingerprint(samples.row(row), targets[row]);
         });
         Ok(())
     })?;
-    let mut first_with = HashMap::<u64, u32, BuildHasherDefault<Unchanged>>::default();
-    first_with.reserve(hashes.len());
-    let mut representatives: Vec<u32> = (0..)
-        .zip(hashes.iter().zip(weights))
-        .map(
-            |(row, (&hash, &weight))| if weight > 0.0 { *first_with.entry(hash).or_insert(row) } else { row },
-        )
-        .collect();
+    let table = job.collect((2 * hashes.len()).next_power_of_two(), |_| AtomicU32::new(EMPTY))?;
+    let mut representatives =
+        job.collect(hashes.len(), |row| if weights[row] > 0.0 { enter(&table, &hashes, row) } else { 0 })?;
     job.for_each(
         samples.blocks().zip(representatives.chunks_mut(samples.rows_per_task())),
-        |(rows, firsts)| {
-            vectorized!(|_| for (row, first) in rows.zip(firsts) {
-                let other = *first as usize;
-                if other != row
-                    && !(targets[other] == targets[row] && equal(samples.row(other), samples.row(row)))
-                {
-                    *first = row as u32;
-                }
+        |(rows, slots)| {
+            vectorized!(|_| for (row, slot) in rows.zip(slots) {
+                let first =
+                    if weights[row] > 0.0 { table[*slot as usize].load(Relaxed) as usize } else { row };
+                let is_repeat = first != row
+                    && targets[first] == targets[row]
+                    && equal(samples.row(first), samples.row(row));
+                *slot = if is_repeat { first } else { row } as u32;
             });
             Ok(())
         },
@@ -42,12 +38,27 @@ pub fn representatives(job: Job, samples: Samples, targets: &[f64], weights: &[f
     Ok(representatives)
 }
 
+/// Returns the slot of a row's hash. Each slot ends with the least row of its hash, whichever thread came first.
+fn enter(table: &[AtomicU32], hashes: &[u64], row: usize) -> u32 {
+    let mut slot = (hashes[row].wrapping_mul(GOLDEN) >> 32) as usize;
+    loop {
+        slot = (slot + 1) & (table.len() - 1);
+        match table[slot].compare_exchange(EMPTY, row as u32, Relaxed, Relaxed) {
+            Err(other) if hashes[other as usize] != hashes[row] => continue,
+            Err(other) if other as usize > row => drop(table[slot].fetch_min(row as u32, Relaxed)),
+            _ => {}
+        }
+        return slot as u32;
+    }
+}
+
+const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
+
 #[inline(always)]
 fn mix(value: f64, position: usize) -> u64 {
     // Zeros add nothing, whether stored or not, and whatever their sign.
     let bits = if value == 0.0 { 0 } else { value.to_bits() };
-    let product =
-        (bits ^ bits >> 32).wrapping_mul((2 * position as u64 + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    let product = (bits ^ bits >> 32).wrapping_mul((2 * position as u64 + 1).wrapping_mul(GOLDEN));
     product ^ product >> 29
 }
 
@@ -81,19 +92,5 @@ fn equal(left: Row, right: Row) -> bool {
         (Row::Dense32(x), Row::Dense32(z)) => x.iter().zip(z).fold(true, |equal, (x, z)| equal & (x == z)),
         (Row::Dense64(x), Row::Dense64(z)) => x.iter().zip(z).fold(true, |equal, (x, z)| equal & (x == z)),
         _ => left == right || nonzeros(left) == nonzeros(right),
-    }
-}
-
-/// The keys are hashes already.
-#[derive(Default)]
-struct Unchanged(u64);
-
-impl Hasher for Unchanged {
-    fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytemuck::pod_read_unaligned(bytes);
-    }
-
-    fn finish(&self) -> u64 {
-        self.0
     }
 }

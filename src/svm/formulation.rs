@@ -91,34 +91,28 @@ impl Formulation {
         }
     }
 
-    fn problem(self, Points { samples, targets, weights }: &Points) -> Problem {
-        let (len, total) = (samples.len(), weights.iter().sum::<f64>());
+    fn problem(self, job: Job, Points { samples, targets, weights }: &Points) -> Result<Problem> {
+        let (len, total) = (samples.len(), job.sum(weights.len(), |point| weights[point])?);
         let positives = targets.partition_point(|&target| target > 0.0);
-        // How many variables a point has, and where those start that are negative.
-        let (copies, negatives) = match self {
-            Self::CSvc { .. } | Self::NuSvc { .. } => (1, positives),
-            Self::EpsilonSvr { .. } | Self::NuSvr { .. } => (2, len),
-            Self::OneClass { .. } | Self::Ball { .. } => (1, len),
+        // How many variables there are, and where those start that are negative.
+        let (count, negatives) = match self {
+            Self::CSvc { .. } | Self::NuSvc { .. } => (len, positives),
+            Self::EpsilonSvr { .. } | Self::NuSvr { .. } => (2 * len, len),
+            Self::OneClass { .. } | Self::Ball { .. } => (len, len),
         };
-        let column: Vec<u32> = (0..copies).flat_map(|_| 0..len as u32).collect();
-        let for_each = |value: &dyn Fn(f64, usize) -> f64| -> Vec<f64> {
-            let sign = |variable| if variable < negatives { 1.0 } else { -1.0 };
-            column
-                .iter()
-                .enumerate()
-                .map(|(variable, &point)| value(sign(variable), point as usize))
-                .collect()
+        let point = move |variable: usize| if variable < len { variable } else { variable - len };
+        let (factor, epsilon) = match self {
+            Self::CSvc { .. } | Self::NuSvr { .. } => (1.0, 0.0),
+            Self::EpsilonSvr { epsilon, .. } => (1.0, epsilon),
+            Self::NuSvc { .. } | Self::OneClass { .. } => (0.0, 0.0),
+            Self::Ball { nu } => (nu * total / 2.0, 0.0),
         };
-        let bound = |point: usize| if weights[point] > 0.0 { self.bound() * weights[point] } else { 0.0 };
-        let g = match self {
-            Self::CSvc { .. } | Self::NuSvr { .. } => for_each(&|_, point| targets[point]),
-            Self::EpsilonSvr { epsilon, .. } => for_each(&|sign, point| targets[point] - sign * epsilon),
-            Self::NuSvc { .. } | Self::OneClass { .. } => vec![0.0; len],
-            Self::Ball { nu } => for_each(&|_, point| nu * total * targets[point] / 2.0),
-        };
+        let g = job.collect(count, |v| {
+            factor * targets[point(v)] + if v < negatives { -epsilon } else { epsilon }
+        })?;
         let shift = match self {
             Self::CSvc { c, squared: true } if c.is_finite() => {
-                for_each(&|_, point| if weights[point] > 0.0 { (c * weights[point]).recip() } else { 0.0 })
+                job.collect(len, |v| if weights[v] > 0.0 { (c * weights[v]).recip() } else { 0.0 })?
             }
             _ => Vec::new(),
         };
@@ -131,12 +125,20 @@ impl Formulation {
             }
             Self::NuSvr { c, nu } => (negatives, [c * nu * total / 2.0, -c * nu * total / 2.0]),
             Self::OneClass { nu } | Self::Ball { nu } => (len, [nu * total, 0.0]),
-            _ => (column.len(), [0.0; 2]),
+            _ => (count, [0.0; 2]),
         };
-        let lower = for_each(&|sign, point| if sign > 0.0 { 0.0 } else { -bound(point) });
-        let upper = for_each(&|sign, point| if sign > 0.0 { bound(point) } else { 0.0 });
-        let variables = Variables { b: vec![0.0; column.len()], g, lower, upper, shift, column, split };
-        Problem { samples: samples.clone(), variables, sums }
+        let unit = self.bound();
+        let bound = move |v: usize| if weights[point(v)] > 0.0 { unit * weights[point(v)] } else { 0.0 };
+        let variables = Variables {
+            b: vec![0.0; count],
+            g,
+            lower: job.collect(count, |v| if v < negatives { 0.0 } else { -bound(v) })?.into(),
+            upper: job.collect(count, |v| if v < negatives { bound(v) } else { 0.0 })?.into(),
+            shift: shift.into(),
+            column: job.collect(count, |v| point(v) as u32)?.into(),
+            split,
+        };
+        Ok(Problem { samples: job.copy(samples)?, variables, sums })
     }
 
     /// What to multiply coefficients by that were found under another `bound`, if they should follow it.
@@ -173,7 +175,7 @@ impl Formulation {
         if let Some(machine) = self.without_a_class(points) {
             return Ok(machine);
         }
-        let (problem, tol) = (self.problem(points), limits.tol);
+        let (problem, tol) = (self.problem(job, points)?, limits.tol);
         let start = match start {
             Start::Guess { coefficients, bound } => {
                 (problem.feasible(&self.variables_for(&problem, points, coefficients, bound)), None)
@@ -200,7 +202,7 @@ impl Formulation {
                 false => "With C=inf every target must be fitted within epsilon, which this kernel cannot do. Use a finite C.".into(),
             }));
         }
-        Ok(self.machine(&problem, solution, tol))
+        self.machine(job, &problem, solution, tol)
     }
 
     /// Updates a C-SVM's solution, as [`resume`] does.
@@ -222,25 +224,30 @@ impl Formulation {
         if let Some(machine) = self.without_a_class(points) {
             return Ok(machine);
         }
-        let problem = self.problem(points);
-        Ok(self.machine(&problem, resume(job, grams, &problem, known, route, limits, workspace)?, limits.tol))
+        let problem = self.problem(job, points)?;
+        self.machine(
+            job,
+            &problem,
+            resume(job, grams, &problem, known, route, limits, workspace)?,
+            limits.tol,
+        )
     }
 
     /// The constant classifier, if a class has no weight.
     fn without_a_class(self, points: &Points) -> Option<Machine> {
+        let weighted = || points.targets.iter().zip(&points.weights).filter(|(_, weight)| **weight > 0.0);
         let has_weight = |sign: f64| {
-            points.targets.iter().zip(&points.weights).any(|(&y, &weight)| y == sign && weight > 0.0)
+            let end = if sign > 0.0 { weighted().next() } else { weighted().next_back() };
+            end.is_some_and(|(&target, _)| target == sign)
         };
         (self.is_classifier() && !(has_weight(1.0) && has_weight(-1.0)))
             .then(|| Machine::constant(points, f64::from(has_weight(1.0)) - f64::from(has_weight(-1.0))))
     }
 
-    fn machine(self, problem: &Problem, solution: Solution, tol: f64) -> Machine {
+    fn machine(self, job: Job, problem: &Problem, solution: Solution, tol: f64) -> Result<Machine> {
         let Solution { multipliers: [first, second], extremes, mut stop, .. } = solution;
-        let mut coefficients = vec![0.0; problem.samples.len()];
-        for (&point, b) in problem.variables.column.iter().zip(&solution.state.b) {
-            coefficients[point as usize] += b;
-        }
+        let (b, len) = (&solution.state.b, problem.samples.len());
+        let coefficients = job.collect(len, |point| b[point] + b.get(len + point).unwrap_or(&0.0))?;
         // What rounding may do to a decision value.
         let noise = 1e-13 * solution.kernel_scale.max(f64::MIN_POSITIVE.sqrt()) * problem.sums[0]
             + 1e-13 * first.abs();
@@ -257,7 +264,7 @@ impl Formulation {
             Self::OneClass { .. } | Self::Ball { .. } => (1.0, first.max(extremes[0].rising + noise)),
             _ => (1.0, first),
         };
-        Machine {
+        Ok(Machine {
             coefficients,
             scale,
             intercept,
@@ -267,7 +274,7 @@ impl Formulation {
             stop,
             work: solution.work,
             state: Some(solution.state),
-        }
+        })
     }
 }
 

@@ -31,7 +31,7 @@ pub fn leave_one_out(
     let (grams, limits) = (&training.grams, Limits { report_rounds: false, cache_bytes, ..training.limits });
     let (mut pairs, mut held_out, mut workspace) = (Vec::new(), Vec::new(), Workspace::default());
     for (pair, classes) in training.problems.iter().enumerate() {
-        let points = training.points(classes);
+        let points = training.points(job, classes)?;
         let full = formulation.train(job, grams, &points, Start::Cold, limits, &mut workspace)?;
         pairs.push(training.finish(job, pair, (formulation, &points, &full), limits, &mut workspace)?);
         let (needs_refit, mut cases) = (doubt(formulation, &points, &full, signs_only), Vec::new());

@@ -51,7 +51,8 @@ pub fn train_path(
     }
     let paths = job.map(training.problems.iter().enumerate(), |(index, classes)| {
         workspaces.lend(|workspace| {
-            let (points, limits) = (training.points(classes), Limits { proof_only: true, ..training.limits });
+            let (points, limits) =
+                (training.points(job, classes)?, Limits { proof_only: true, ..training.limits });
             let (mut last, mut pairs) = (None::<(Formulation, Machine)>, Vec::new());
             for &formulation in formulations {
                 let seed = last.take().filter(|last| last.1.stop == Stop::Converged);

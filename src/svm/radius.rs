@@ -20,8 +20,9 @@ pub fn enclosing_ball(
     let g: Vec<f64> = diagonal.iter().zip(shift).map(|(value, shift)| value.midpoint(*shift)).collect();
     let tol = settings.tol * g.iter().fold(0.0, |largest, value| value.max(largest));
     let limits = Limits { tol, ..settings.limits(len) };
-    let (b, lower, upper) = (vec![0.0; len], vec![0.0; len], vec![1.0; len]);
-    let variables = Variables { b, g, lower, upper, shift: shift.to_vec(), column: all(len), split: len };
+    let (b, lower, upper) = (vec![0.0; len], vec![0.0; len].into(), vec![1.0; len].into());
+    let variables =
+        Variables { b, g, lower, upper, shift: shift.to_vec().into(), column: all(len).into(), split: len };
     let problem = Problem { samples: all(len), variables, sums: [1.0, 0.0] };
     let (grams, start) = (source.grams(job, false, false)?, (problem.feasible(&[]), None));
     let ball =

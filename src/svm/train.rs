@@ -11,9 +11,9 @@ use super::formulation::{Formulation, Points, Start};
 use super::model::Coefficients;
 use super::solver::{Limits, Policy, Stop, Work, Workspace};
 use super::{coefficient_row, pairs};
-use crate::kernel::{Callback, Grams, Kernel, gather};
+use crate::kernel::{Callback, Grams, Kernel};
 use crate::matrix::Samples;
-use crate::runtime::{Flow, Job, Progress, Result};
+use crate::runtime::{Flow, Job, Progress, Result, joined};
 
 /// Up to this many distinct samples are solved in float64, to rounding error.
 const SMALL: usize = 256;
@@ -262,23 +262,37 @@ impl<'a> Training<'a> {
         })
     }
 
-    pub fn summed_weights(&self, len: usize, members: impl Iterator<Item = (u32, usize)>) -> Vec<f64> {
-        let mut weights = vec![0.0; len];
-        members.for_each(|(sample, point)| weights[point] += self.set.weight(sample as usize));
-        weights
+    /// As [`Self::members`] for those whose point passes a test.
+    pub fn members_where(
+        &self,
+        job: Job,
+        classes: &[usize],
+        test: impl Fn(u32, usize) -> bool + Sync,
+    ) -> Result<Vec<Vec<(u32, usize)>>> {
+        let mut first = 0;
+        let chosen = classes.iter().map(|&class| {
+            let Class { members, points, distinct, .. } = &self.classes[class];
+            let member = move |member: usize| (members[member], first + points[member] as usize);
+            first += distinct.len();
+            let chosen = job.filter(members.len(), |index| test(member(index).0, member(index).1))?;
+            job.collect(chosen.len(), |index| member(chosen[index] as usize))
+        });
+        chosen.collect()
     }
 
-    pub fn points(&self, classes: &[usize]) -> Points {
-        let samples: Vec<u32> =
-            classes.iter().flat_map(|&class| &self.classes[class].distinct).copied().collect();
-        let mut targets = gather(self.set.targets, &samples);
-        if self.settings.formulation.is_classifier() {
-            targets
-                .iter_mut()
-                .for_each(|target| *target = if *target as usize == classes[0] { 1.0 } else { -1.0 });
+    pub fn points(&self, job: Job, classes: &[usize]) -> Result<Points> {
+        let samples = joined(classes.iter().map(|&class| &self.classes[class].distinct))?;
+        let positives = self.classes[classes[0]].distinct.len();
+        let targets = match self.settings.formulation.is_classifier() {
+            true => job.collect(samples.len(), |point| if point < positives { 1.0 } else { -1.0 }),
+            false => job.gather(self.set.targets, &samples),
+        }?;
+        let mut weights = job.collect(samples.len(), |point| self.set.weight(samples[point] as usize))?;
+        let repeats = self.members_where(job, classes, |sample, point| samples[point] != sample)?;
+        for (sample, point) in repeats.into_iter().flatten() {
+            weights[point] += self.set.weight(sample as usize);
         }
-        let weights = self.summed_weights(samples.len(), self.members(classes).flatten());
-        Points { samples, targets, weights }
+        Ok(Points { samples, targets, weights })
     }
 
     fn solve(
@@ -290,7 +304,7 @@ impl<'a> Training<'a> {
         workspace: &mut Workspace,
     ) -> Result<Pair> {
         let (formulation, classes) = (self.settings.formulation, &self.problems[index]);
-        let points = self.points(classes);
+        let points = self.points(job, classes)?;
         let guess = guess.map(|(guess, bound)| {
             let mut coefficients = vec![0.0; points.samples.len()];
             for (members, known) in self.members(classes).zip(guess) {

@@ -64,15 +64,15 @@ fn subsample_optimum(
     let (variables, len) = (&problem.variables, problem.samples.len());
     let mut ranks = all(len);
     fastrand::Rng::with_seed(0).shuffle(&mut ranks);
-    let tolerance = Tolerance::Absolute(limits.tol.max(ROUGH_SHARE * spread(&variables.g)));
+    let tolerance = Tolerance::Absolute(limits.tol.max(ROUGH_SHARE * spread(job, &variables.g)?));
     let (mut b, mut work, mut workspace) =
         (vec![0.0; variables.len()], Work::default(), Workspace::default());
     for size in (0..).map(|doublings| FIRST_SUBSAMPLE << doublings).take_while(|size| 2 * size <= len) {
         let (started, is_first) = (Instant::now(), size == FIRST_SUBSAMPLE);
         let mut members = all(variables.len());
         members.retain(|&member| (ranks[variables.column[member as usize] as usize] as usize) < size);
-        let mut part = variables.subset(&members);
-        let samples = gather(&problem.samples, &part.renumber_columns(len));
+        let (part, columns) = variables.part(job, &members, len)?;
+        let samples = gather(&problem.samples, &columns);
         let part = Problem { samples, variables: part, sums: [0.0; 2] };
         let max_steps = limits.max_steps.saturating_sub(work.steps);
         let limits =

@@ -6,7 +6,7 @@
 
 use super::cache::Contents;
 use super::level::{Goal, Level};
-use super::problem::merged;
+use super::problem::{Summary, merged, spread};
 use super::rows::{KernelRows, Packed, cache_size};
 use super::run::{Limits, Run, Stop, Tolerance, Work, overflow};
 use super::{Extremes, Problem, Route, Variables};
@@ -74,15 +74,23 @@ pub fn solve(
     limits: Limits,
     workspace: &mut Workspace,
 ) -> Result<Solution> {
-    let mut descent = Descent::new(job, grams, problem, known, tolerance, limits);
-    descent.start = Some(start);
+    let begin = || Descent::new(job, grams, problem, known, tolerance, limits);
+    let (mut descent, mut first_move) = (begin()?, Some(&start[..]));
     if let Some(single) = &grams.single {
-        descent.in_single(single, workspace)?;
+        descent.in_single(single, first_move.take(), workspace)?;
+        if descent.is_over()? {
+            return descent.into_solution();
+        }
+        descent.recompute_all()?;
+        // Where float32 was mere noise, the start is the better place to go on from.
+        if !(descent.objective()? <= 0.0 || start.iter().any(|&b| b != 0.0)) {
+            (descent, first_move) = (Descent { run: descent.run, ..begin()? }, Some(&start[..]));
+        }
     }
-    if descent.start.is_some() || !descent.is_over() {
-        descent.in_double(workspace)?;
+    if first_move.is_some() || !descent.is_over()? {
+        descent.in_double(first_move, workspace)?;
     }
-    Ok(descent.into_solution())
+    descent.into_solution()
 }
 
 /// Solves from the solution of a problem that differs in a few variables, and leaves every output exact.
@@ -97,12 +105,10 @@ pub fn resume(
     workspace: &mut Workspace,
 ) -> Result<Solution> {
     let tolerance = Tolerance::Absolute(limits.tol);
-    let mut descent = Descent::new(job, grams, problem, Some(known), tolerance, limits);
+    let mut descent = Descent::new(job, grams, problem, Some(known), tolerance, limits)?;
     let mut unknown = all(known.b.len());
     unknown.retain(|&v| known.errors[v as usize] != 0.0);
-    if !unknown.is_empty() {
-        descent.recompute(&unknown)?;
-    }
+    descent.recompute(&unknown)?;
     let Variables { b, lower, upper, .. } = &descent.variables;
     let mut strays = (0..b.len()).filter(|&v| (b[v] < lower[v]) | (b[v] > upper[v]));
     let route = match route {
@@ -112,13 +118,14 @@ pub fn resume(
     };
     let mut guess = None;
     if let Route::Descent { nearby: false } = route {
-        let (state, start) = (descent.state(), problem.feasible(&known.b));
+        let state = State::of(job, problem, descent.variables.clone(), descent.errors.clone())?;
+        let start = problem.feasible(&known.b);
         let solved =
             solve(job, grams, problem, (start, Some(&state)), tolerance, limits, &mut Workspace::default())?;
         (descent.run.work, guess) = (solved.work, Some(solved.state.b));
     }
     let rows = KernelRows::new(descent.exact, problem.samples.clone(), &mut []);
-    let mut level = Level::new(std::mem::take(&mut descent.variables), rows, &mut workspace.square);
+    let mut level = Level::new(job, std::mem::take(&mut descent.variables), rows, &mut workspace.square)?;
     let run = &mut descent.run;
     let arrived = match route {
         Route::Path { mover, keys, trail } => level.follow(run, mover, keys, trail)?,
@@ -130,10 +137,15 @@ pub fn resume(
         level.settle(run, problem, &guess)?;
     }
     descent.variables = level.variables;
-    if descent.variables.g.iter().all(|g| g.is_finite()) {
-        Ok(descent.into_solution())
-    } else {
-        Err(overflow())
+    descent.check_finite()?;
+    descent.into_solution()
+}
+
+impl State {
+    fn of(job: Job, problem: &Problem, variables: Variables, errors: Vec<f64>) -> Result<Self> {
+        let (Variables { b, g: mut outputs, .. }, whole) = (variables, &problem.variables);
+        job.update(&mut outputs, |v, g| *g = whole.g[v] - *g - whole.shift_of(v) * b[v])?;
+        Ok(Self { b, outputs, errors })
     }
 }
 
@@ -143,8 +155,6 @@ struct Descent<'a> {
     exact: &'a dyn Gram<f64>,
     variables: Variables,
     errors: Vec<f64>,
-    /// Where the next descent moves to first.
-    start: Option<Vec<f64>>,
 }
 
 impl<'a> Descent<'a> {
@@ -155,35 +165,40 @@ impl<'a> Descent<'a> {
         known: Option<&State>,
         tolerance: Tolerance,
         limits: Limits,
-    ) -> Self {
-        let mut variables = problem.variables.clone();
-        if let Some(known) = known {
-            variables.b.clone_from(&known.b);
-            for variable in 0..variables.len() {
-                variables.g[variable] -=
-                    known.outputs[variable] + variables.shift_of(variable) * known.b[variable];
+    ) -> Result<Self> {
+        let (whole, zeros) = (&problem.variables, || job.collect(problem.variables.len(), |_| 0.0));
+        let (b, g, errors) = match known {
+            None => (zeros()?, job.copy(&whole.g)?, zeros()?),
+            Some(State { b, outputs, errors }) => {
+                let g = job.collect(b.len(), |v| whole.g[v] - (outputs[v] + whole.shift_of(v) * b[v]))?;
+                (job.copy(b)?, g, job.copy(errors)?)
             }
-        }
-        let errors = known.map_or_else(|| vec![0.0; variables.len()], |known| known.errors.clone());
-        let run = Run::new(job, limits, tolerance, &problem.variables.g);
-        Self { run, problem, exact: &*grams.double, variables, errors, start: None }
+        };
+        let run = Run::new(job, limits, tolerance, spread(job, &whole.g)?);
+        Ok(Self { run, problem, exact: &*grams.double, variables: whole.at(b, g), errors })
     }
 
-    fn gap(&self) -> f64 {
-        Extremes::gap(self.variables.extremes())
+    fn summaries(&self) -> Result<[Summary; 2]> {
+        self.variables.summaries(self.run.job, None)
     }
 
-    fn has_converged(&self) -> bool {
-        self.gap() <= self.run.allowed_gap(self.variables.multipliers())
+    fn is_optimal(&self, groups: [Summary; 2]) -> bool {
+        Extremes::gap(groups.map(|group| group.extremes))
+            <= self.run.allowed_gap(groups.map(Summary::multiplier))
     }
 
-    fn is_over(&self) -> bool {
-        self.run.stop.is_some() || self.has_converged()
+    fn is_over(&self) -> Result<bool> {
+        Ok(self.run.stop.is_some() || self.is_optimal(self.summaries()?))
     }
 
-    fn objective(&self) -> f64 {
-        let terms = self.variables.b.iter().zip(&self.variables.g).zip(&self.problem.variables.g);
-        -terms.map(|((b, g), p)| b * g.midpoint(*p)).sum::<f64>()
+    fn objective(&self) -> Result<f64> {
+        let (Variables { b, g, .. }, p) = (&self.variables, &self.problem.variables.g);
+        Ok(-self.run.job.sum(b.len(), |v| b[v] * g[v].midpoint(p[v]))?)
+    }
+
+    fn check_finite(&self) -> Result<()> {
+        let g = &self.variables.g;
+        if self.run.job.filter(g.len(), |v| !g[v].is_finite())?.is_empty() { Ok(()) } else { Err(overflow()) }
     }
 
     /// Alternates descents with checks until one passes or they stop helping.
@@ -194,7 +209,7 @@ impl<'a> Descent<'a> {
         mut descend: impl FnMut(&mut Self, &mut Level<T>) -> Result<bool>,
         check: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
-        let samples = self.problem.samples.clone();
+        let (job, samples) = (self.run.job, self.run.job.copy(&self.problem.samples)?);
         let memory = workspace
             .cache
             .at_least(cache_size(gram, samples.len(), self.run.limits.cache_bytes) * size_of::<T>())?;
@@ -203,7 +218,7 @@ impl<'a> Descent<'a> {
             samples,
             if memory.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(memory) },
         );
-        let mut level = Level::new(std::mem::take(&mut self.variables), rows, &mut workspace.square);
+        let mut level = Level::new(job, std::mem::take(&mut self.variables), rows, &mut workspace.square)?;
         level.rows.swap_cache_contents(&mut workspace.kept);
         let (mut best, mut failures) = (f64::INFINITY, 0);
         loop {
@@ -211,10 +226,11 @@ impl<'a> Descent<'a> {
             self.variables = std::mem::take(&mut level.variables);
 
             check(self)?;
-            let gap = self.gap();
+            let groups = self.summaries()?;
+            let gap = Extremes::gap(groups.map(|group| group.extremes));
             failures += u32::from(!(met_goal && gap < best / 2.0));
             best = best.min(gap);
-            if self.is_over() || failures == FAILURES {
+            if self.run.stop.is_some() || self.is_optimal(groups) || failures == FAILURES {
                 level.rows.swap_cache_contents(&mut workspace.kept);
                 return Ok(());
             }
@@ -222,15 +238,19 @@ impl<'a> Descent<'a> {
         }
     }
 
-    fn in_single(&mut self, single: &Single, workspace: &mut Workspace) -> Result<()> {
-        let precisions = gather(&single.precisions, &self.problem.samples);
-        let (fallback, first_errors) = (self.start.clone(), self.errors.clone());
-        let origin = (self.variables.b.clone(), self.variables.g.clone());
+    fn in_single(
+        &mut self,
+        single: &Single,
+        mut start: Option<&[f64]>,
+        workspace: &mut Workspace,
+    ) -> Result<()> {
+        let samples = &self.problem.samples;
+        let precision_of = |column: u32| single.precisions[samples[column as usize] as usize];
         let descend = |descent: &mut Self, level: &mut Level<f32>| {
             let (mut reach, mut rough_reach, mut variance) = (0.0, 0.0, 0.0);
             let mut observe = |columns: &[u32], changes: &[f64]| {
                 for (&column, change) in columns.iter().zip(changes) {
-                    let precision = precisions[column as usize];
+                    let precision = precision_of(column);
                     let (moved, roughness) =
                         (change.abs() * precision.magnitude, precision.roughness + SUM_ROUGHNESS);
                     reach += moved;
@@ -239,121 +259,104 @@ impl<'a> Descent<'a> {
                 }
                 variance.sqrt()
             };
-            let met_goal = level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut observe))?;
-            for (error, &column) in descent.errors.iter_mut().zip(&level.variables.column) {
-                let precision = precisions[column as usize];
+            let met_goal = level.solve(&mut descent.run, start.take(), Goal::Whole(&mut observe))?;
+            let column = &level.variables.column[..];
+            descent.run.job.update(&mut descent.errors, |variable, error| {
+                let precision = precision_of(column[variable]);
                 *error += precision.magnitude * (precision.roughness * reach + rough_reach);
-            }
+            })?;
             Ok(met_goal)
         };
         self.alternate(&*single.gram, workspace, descend, Self::settle_doubts)?;
         self.run.stop.take_if(|stop| *stop == Stop::Drowned);
-        if !self.is_over() {
-            self.recompute(&all(self.variables.len()))?;
-            // Where float32 was mere noise, the start is the better place to go on from.
-            if !(self.objective() <= 0.0 || fallback.iter().flatten().any(|&b| b != 0.0)) {
-                (self.variables.b, self.variables.g) = origin;
-                (self.start, self.errors) = (fallback, first_errors);
-            }
-        }
         Ok(())
     }
 
-    fn in_double(&mut self, workspace: &mut Workspace) -> Result<()> {
+    fn in_double(&mut self, mut start: Option<&[f64]>, workspace: &mut Workspace) -> Result<()> {
         // These rows overwrite any that were being kept.
         workspace.kept = None;
         let descend = |descent: &mut Self, level: &mut Level<f64>| {
-            level.solve(&mut descent.run, descent.start.take(), Goal::Whole(&mut |_, _| 0.0))
+            level.solve(&mut descent.run, start.take(), Goal::Whole(&mut |_, _| 0.0))
         };
-        self.alternate(self.exact, workspace, descend, |descent| {
-            descent.recompute(&all(descent.variables.len())).map(drop)
-        })?;
-        if self.variables.g.iter().all(|g| g.is_finite()) { Ok(()) } else { Err(overflow()) }
+        self.alternate(self.exact, workspace, descend, Self::recompute_all)?;
+        self.check_finite()
     }
 
     /// Recomputes every g that could be an extreme. If the bound fails on any of them, recomputes all.
     fn settle_doubts(&mut self) -> Result<()> {
-        let (variables, errors) = (&self.variables, &self.errors);
+        let (job, variables, errors) = (self.run.job, &self.variables, &self.errors[..]);
         let Limits { tol, proof_only, .. } = self.run.limits;
         let thresholds = if proof_only {
             // Only a variable that could be further than allowed from the other end can break the proof.
-            let (widened, allowed) = (
-                errors.iter().map(|error| -error).collect::<Vec<_>>(),
-                self.run.allowed_gap(variables.multipliers()),
-            );
-            let widest = variables.sure_extremes(&widened);
+            let allowed = self.run.allowed_gap(self.summaries()?.map(Summary::multiplier));
+            let widest = variables.summaries(job, Some((errors, -1.0)))?.map(|group| group.extremes);
             widest.map(|ends| Extremes { rising: ends.falling + allowed, falling: ends.rising - allowed })
         } else {
-            variables.sure_extremes(errors)
+            variables.summaries(job, Some((errors, 1.0)))?.map(|group| group.extremes)
         };
-        let is_few = variables.b.iter().filter(|&&b| b != 0.0).count() <= FEW_SUPPORT_VECTORS;
-        let all_support = !proof_only && (is_few || tol < TIGHT_TOLERANCE);
-        let mut doubtful = all(variables.len());
-        doubtful.retain(|&v| {
-            let v = v as usize;
+        let all_support =
+            !proof_only && (tol < TIGHT_TOLERANCE || self.support()?.len() <= FEW_SUPPORT_VECTORS);
+        let doubtful = job.filter(variables.len(), |v| {
             let (g, ends) = (variables.g[v], thresholds[variables.group_of(v)]);
             let could_matter = (variables.rises(v) & !(g + errors[v] < ends.rising))
                 | (variables.falls(v) & !(g - errors[v] > ends.falling));
             (errors[v] != 0.0) & (could_matter | (all_support & (variables.b[v] != 0.0)))
-        });
+        })?;
         if !self.recompute(&doubtful)? {
-            self.recompute(&all(self.variables.len()))?;
+            self.recompute_all()?;
         }
         Ok(())
     }
 
+    fn support(&self) -> Result<Vec<u32>> {
+        let b = &self.variables.b;
+        self.run.job.filter(b.len(), |variable| b[variable] != 0.0)
+    }
+
+    fn recompute_all(&mut self) -> Result<()> {
+        self.recompute(&self.run.job.collect(self.variables.len(), |variable| variable as u32)?).map(drop)
+    }
+
     /// Computes g afresh for some variables, in float64. Returns whether each was within its bound.
     fn recompute(&mut self, members: &[u32]) -> Result<bool> {
+        if members.is_empty() {
+            return Ok(true);
+        }
+        let (job, support) = (self.run.job, self.support()?);
         let (variables, samples) = (&mut self.variables, &self.problem.samples);
-        let support = variables.column.iter().zip(&variables.b).filter(|(_, b)| **b != 0.0);
-        let (support, weights) = merged(support.map(|(&column, &b)| (column, b)));
-        let (support, mut within_bounds) = (gather(samples, &support), true);
-        // In parts, so that no float64 copy of the data is ever whole.
-        for members in members.chunks((1 << 24) / self.exact.shape().cost.clamp(1, 1 << 12)) {
-            let mut part = self.problem.variables.subset(members);
-            let columns = gather(samples, &part.renumber_columns(samples.len()));
-            let packed = Packed::new(self.run.job, self.exact, &columns)?;
-            part.subtract_by_column(columns.len(), |target| {
-                packed.subtract(&mut self.run, &support, &weights, target)
-            })?;
-            for (member, g) in members.iter().map(|&member| member as usize).zip(part.g) {
-                let g = g - variables.shift_of(member) * variables.b[member];
-                within_bounds &= (g - variables.g[member]).abs() <= self.errors[member];
-                (variables.g[member], self.errors[member]) = (g, 0.0);
-            }
+        let (support, weights) =
+            merged(support.iter().map(|&v| (variables.column[v as usize], variables.b[v as usize])));
+        let (mut part, columns) = self.problem.variables.part(job, members, samples.len())?;
+        let packed = Packed::new(job, self.exact, &job.gather(samples, &columns)?)?;
+        part.subtract_by_column(job, columns.len(), |target| {
+            packed.subtract(&mut self.run, &gather(samples, &support), &weights, target)
+        })?;
+        let mut within_bounds = true;
+        for (member, g) in members.iter().map(|&member| member as usize).zip(part.g) {
+            let g = g - variables.shift_of(member) * variables.b[member];
+            within_bounds &= (g - variables.g[member]).abs() <= self.errors[member];
+            (variables.g[member], self.errors[member]) = (g, 0.0);
         }
         Ok(within_bounds)
     }
 
-    fn state(&self) -> State {
-        let variables = &self.variables;
-        let output =
-            |v: usize| self.problem.variables.g[v] - variables.g[v] - variables.shift_of(v) * variables.b[v];
-        State {
-            b: variables.b.clone(),
-            outputs: (0..variables.len()).map(output).collect(),
-            errors: self.errors.clone(),
-        }
-    }
-
-    fn into_solution(self) -> Solution {
+    fn into_solution(self) -> Result<Solution> {
+        let groups = self.summaries()?;
         let stop = match self.run.stop {
             Some(Stop::MaxIter) => Stop::MaxIter,
-            _ if self.has_converged() => Stop::Converged,
+            _ if self.is_optimal(groups) => Stop::Converged,
             stop => stop.unwrap_or(Stop::Stalled),
         };
-        let (variables, objective) = (&self.variables, self.objective());
-        let shifted = |v: usize| self.problem.variables.g[v] - variables.g[v];
-        let squared_norm = (0..variables.len()).map(|v| variables.b[v] * shifted(v)).sum();
-        Solution {
-            multipliers: variables.multipliers(),
-            extremes: variables.extremes(),
-            objective,
-            squared_norm,
+        let (Variables { b, g, .. }, p) = (&self.variables, &self.problem.variables.g);
+        Ok(Solution {
+            multipliers: groups.map(Summary::multiplier),
+            extremes: groups.map(|group| group.extremes),
+            objective: self.objective()?,
+            squared_norm: self.run.job.sum(b.len(), |v| b[v] * (p[v] - g[v]))?,
             kernel_scale: self.run.kernel_scale,
             stop,
             work: self.run.work,
-            state: self.state(),
-        }
+            state: State::of(self.run.job, self.problem, self.variables, self.errors)?,
+        })
     }
 }

@@ -9,7 +9,7 @@ use super::selection::{self, Freedom, Scan};
 use super::{Extremes, Policy, Variables, newton};
 use crate::kernel::{all, gather};
 use crate::matrix::Buffer;
-use crate::runtime::Result;
+use crate::runtime::{Job, Result};
 use crate::simd::tile::PANEL;
 use crate::simd::{Real, TAG_BITS};
 
@@ -68,14 +68,32 @@ struct Sizes {
 }
 
 impl<'a, T: Real> Level<'a, T> {
-    pub fn new(variables: Variables, rows: KernelRows<'a, T>, square: &'a mut Buffer<u8>) -> Self {
-        Self { freedom: Freedom::of(&variables), variables, rows, working: Vec::new(), square, gain: 0.0 }
+    pub fn new(
+        job: Job,
+        variables: Variables,
+        rows: KernelRows<'a, T>,
+        square: &'a mut Buffer<u8>,
+    ) -> Result<Self> {
+        Ok(Self {
+            freedom: Freedom::of(job, &variables)?,
+            variables,
+            rows,
+            working: Vec::new(),
+            square,
+            gain: 0.0,
+        })
     }
 
     /// Moves to `start`, if there is one, and descends. Returns whether the goal was met.
-    pub fn solve(&mut self, run: &mut Run, start: Option<Vec<f64>>, mut goal: Goal) -> Result<bool> {
+    pub fn solve(&mut self, run: &mut Run, start: Option<&[f64]>, mut goal: Goal) -> Result<bool> {
         let (mut floor, mut patience) = (0.0, Patience { gap: f64::INFINITY, gain: 0.0, idle_rounds: 0 });
-        let mut next = start.map(|start| (all(start.len()), start));
+        let mut next = None;
+        if let Some(start) = start {
+            let b = &self.variables.b;
+            let moved = run.job.filter(b.len(), |variable| b[variable] != start[variable])?;
+            let values = run.job.gather(start, &moved)?;
+            next = Some((moved, values));
+        }
         loop {
             if let Some(change) = next {
                 let (columns, changes) = self.apply(run, change)?;
@@ -139,20 +157,18 @@ impl<'a, T: Real> Level<'a, T> {
             let active = self.freedom.active(run.job, &self.variables.g, scan.extremes)?;
             let (count, active_target) = (selection::count(&active), target.max(ACTIVE_SHARE * gap));
             if count <= sizes.whole {
-                return self.solve_set(run, selection::members(active.into_iter()), active_target, 0.0);
+                return self.solve_set(run, selection::members(run.job, &active)?, active_target, 0.0);
             } else if 2 * count <= len {
-                return self.solve_smaller_level(run, selection::members(active.into_iter()), active_target);
+                return self.solve_smaller_level(run, selection::members(run.job, &active)?, active_target);
             }
             // Variables move back and forth before they settle, which costs less among fewer columns.
             let newcomers = sizes.free.max(len / 8);
             if !sizes.cached && (2 * sizes.set + 1..=len / 2).contains(&(sizes.free + newcomers)) {
-                let worst =
-                    self.freedom.scan(run.job, &self.variables.g, newcomers)?.worst(newcomers, target);
-                return self.solve_smaller_level(
-                    run,
-                    union(self.freedom.free(), worst),
-                    target.max(WORST_SHARE * gap),
-                );
+                let scan = self.freedom.scan(run.job, &self.variables.g, newcomers)?;
+                let mut chosen = self.freedom.free_set();
+                selection::insert(&mut chosen, &scan.worst(run.job, newcomers, target)?);
+                let members = selection::members(run.job, &chosen)?;
+                return self.solve_smaller_level(run, members, target.max(WORST_SHARE * gap));
             }
         }
         let mut kept = std::mem::take(&mut self.working);
@@ -161,7 +177,7 @@ impl<'a, T: Real> Level<'a, T> {
             fastrand::Rng::with_seed(run.work.rounds).shuffle(&mut kept);
             kept.truncate(sizes.set * 3 / 4);
         }
-        let worst = scan.worst(sizes.set - kept.len(), target);
+        let worst = scan.worst(run.job, sizes.set - kept.len(), target)?;
         self.working = union(kept, worst);
         self.solve_set(run, self.working.clone(), target, SET_SHARE)
     }
@@ -171,7 +187,7 @@ impl<'a, T: Real> Level<'a, T> {
         if run.limits.shrinking && policy != Policy::Chunking {
             let active = self.freedom.active(run.job, &self.variables.g, scan.extremes)?;
             if (PANEL..=self.variables.len() / 2).contains(&selection::count(&active)) {
-                let members = selection::members(active.into_iter());
+                let members = selection::members(run.job, &active)?;
                 return self.solve_smaller_level(run, members, target.max(ACTIVE_SHARE * gap));
             }
         }
@@ -187,7 +203,8 @@ impl<'a, T: Real> Level<'a, T> {
     }
 
     fn solve_set(&mut self, run: &mut Run, members: Vec<u32>, target: f64, share: f64) -> Result<Change> {
-        let (mut set, stride) = (self.variables.subset(&members), members.len().next_multiple_of(PANEL));
+        let (mut set, stride) =
+            (self.variables.subset(run.job, &members)?, members.len().next_multiple_of(PANEL));
         let values = bytemuck::cast_slice_mut(self.square.at_least(members.len() * stride * size_of::<T>())?);
         self.rows.write_block(run, &set.column, values, stride)?;
         let square = Square::new(values, stride, &set)?;
@@ -206,14 +223,19 @@ impl<'a, T: Real> Level<'a, T> {
     }
 
     pub fn solve_smaller_level(&mut self, run: &mut Run, members: Vec<u32>, target: f64) -> Result<Change> {
-        let mut variables = self.variables.subset(&members);
-        let kept = variables.renumber_columns(self.rows.samples.len());
-        let likely = union(gather(&variables.column, &Freedom::of(&variables).free()), Vec::new());
+        let job = run.job;
+        let (variables, kept) = self.variables.part(job, &members, self.rows.samples.len())?;
+        let freedom = Freedom::of(job, &variables)?;
+        let likely = union(gather(&variables.column, &freedom.free()), Vec::new());
         let repayment = (self.variables.len() / variables.len()).min(8) as u32;
-        let mut smaller = Level::new(variables, self.rows.subset(run.job, &kept, &likely)?, self.square);
+        let rows = self.rows.subset(job, &kept, &likely)?;
+        let mut smaller =
+            Level { variables, rows, freedom, working: Vec::new(), square: self.square, gain: 0.0 };
         // Applying its change here can take several times as long as finding it, and must fit the time too.
         run.with_share_of_time(1 + repayment, |run| smaller.solve(run, None, Goal::Gap(target)))?;
-        Ok((members, smaller.variables.b))
+        let (before, after) = (&self.variables.b, &smaller.variables.b);
+        let moved = job.filter(after.len(), |index| after[index] != before[members[index] as usize])?;
+        Ok((job.gather(&members, &moved)?, job.gather(after, &moved)?))
     }
 
     /// Sets some variables and updates every g. Returns the columns that changed, and by how much.
@@ -231,7 +253,7 @@ impl<'a, T: Real> Level<'a, T> {
         }
         let (columns, changes) =
             merged(moves.iter().map(|&(member, change, _)| (variables.column[member], change)));
-        variables.subtract_by_column(self.rows.samples.len(), |target| {
+        variables.subtract_by_column(run.job, self.rows.samples.len(), |target| {
             self.rows.subtract(run, &columns, &changes, target)
         })?;
         let gains =

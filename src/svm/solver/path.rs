@@ -50,7 +50,7 @@ pub enum Route<'a> {
 impl Level<'_, f64> {
     /// Moves to the feasible point nearest to `guess`, and descends from there.
     pub(super) fn settle(&mut self, run: &mut Run, problem: &Problem, guess: &[f64]) -> Result<()> {
-        self.solve(run, Some(problem.feasible(guess)), Goal::Gap(run.limits.tol)).map(drop)
+        self.solve(run, Some(&problem.feasible(guess)), Goal::Gap(run.limits.tol)).map(drop)
     }
 
     pub(super) fn solve_within(&mut self, run: &mut Run, members: Vec<u32>) -> Result<()> {
@@ -68,9 +68,9 @@ impl Level<'_, f64> {
     ) -> Result<bool> {
         let variables = &mut self.variables;
         let bounds = (variables.lower[mover], variables.upper[mover]);
-        (variables.lower[mover], variables.upper[mover]) = (variables.b[mover], variables.b[mover]);
+        variables.set_bounds(mover, (variables.b[mover], variables.b[mover]));
         let (extremes, mut level) = (variables.extremes(), variables.multipliers()[0]);
-        (variables.lower[mover], variables.upper[mover]) = bounds;
+        variables.set_bounds(mover, bounds);
         if Extremes::gap(extremes) > run.limits.tol {
             return Ok(false);
         }
@@ -104,7 +104,8 @@ impl Level<'_, f64> {
             }
             let watched = self.watched(run, &parts, movers[0], level, free.len() + WATCHED)?;
             let members = union(watched, [free, movers.clone()].concat());
-            let (mut set, stride) = (self.variables.subset(&members), members.len().next_multiple_of(PANEL));
+            let (mut set, stride) =
+                (self.variables.subset(run.job, &members)?, members.len().next_multiple_of(PANEL));
             let values =
                 bytemuck::cast_slice_mut(self.square.at_least(members.len() * stride * size_of::<f64>())?);
             self.rows.write_block(run, &set.column, values, stride)?;

@@ -87,8 +87,8 @@ mod tests {
             let variables = Variables {
                 b: (0..LEN).map(|_| f64::from(rng.u8(0..3))).collect(),
                 g: (0..LEN).map(|_| rng.f64()).collect(),
-                lower: vec![0.0; LEN],
-                upper: vec![2.0; LEN],
+                lower: vec![0.0; LEN].into(),
+                upper: vec![2.0; LEN].into(),
                 split: LEN,
                 ..Variables::default()
             };

@@ -1,11 +1,12 @@
 //! The problem, and the variables of any part of it.
 
 use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use fearless_simd::f64x8;
 
-use crate::kernel::gather;
-use crate::runtime::Result;
+use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
 use crate::vectorized;
 
@@ -21,16 +22,18 @@ pub struct Problem {
     pub sums: [f64; 2],
 }
 
+/// Copies share all but b and g.
 #[derive(Clone, Default)]
 pub struct Variables {
     pub b: Vec<f64>,
     pub g: Vec<f64>,
-    pub lower: Vec<f64>,
-    pub upper: Vec<f64>,
+    pub lower: Arc<Vec<f64>>,
+    pub upper: Arc<Vec<f64>>,
     /// Added to the kernel's diagonal. Empty for none.
-    pub shift: Vec<f64>,
-    /// Each variable's position among the samples. Regression has two variables to a sample.
-    pub column: Vec<u32>,
+    pub shift: Arc<Vec<f64>>,
+    /// Each variable's position among the samples. Regression has two variables to a sample. Where there are
+    /// as many samples as variables, they are in the same order.
+    pub column: Arc<Vec<u32>>,
     /// Where the second group starts: the length, if there is one group.
     pub split: usize,
 }
@@ -117,103 +120,146 @@ impl Variables {
         self.b[variable] = if reaches { bound } else { value + change };
     }
 
-    /// The variables at `indices`, which ascend.
-    pub fn subset(&self, indices: &[u32]) -> Self {
+    pub fn set_bounds(&mut self, variable: usize, (lower, upper): (f64, f64)) {
+        Arc::make_mut(&mut self.lower)[variable] = lower;
+        Arc::make_mut(&mut self.upper)[variable] = upper;
+    }
+
+    /// The same variables at another point.
+    pub fn at(&self, b: Vec<f64>, g: Vec<f64>) -> Self {
+        let Self { lower, upper, shift, column, split, .. } = self;
         Self {
-            b: gather(&self.b, indices),
-            g: gather(&self.g, indices),
-            lower: gather(&self.lower, indices),
-            upper: gather(&self.upper, indices),
-            shift: if self.shift.is_empty() { Vec::new() } else { gather(&self.shift, indices) },
-            column: gather(&self.column, indices),
-            split: indices.partition_point(|&index| (index as usize) < self.split),
+            b,
+            g,
+            lower: lower.clone(),
+            upper: upper.clone(),
+            shift: shift.clone(),
+            column: column.clone(),
+            split: *split,
         }
     }
 
-    /// Renumbers the columns from 0 in order of first use, and returns their old numbers.
-    pub fn renumber_columns(&mut self, n_columns: usize) -> Vec<u32> {
-        let (mut new_number, mut old_numbers) = (vec![u32::MAX; n_columns], Vec::with_capacity(self.len()));
-        for column in &mut self.column {
-            if new_number[*column as usize] == u32::MAX {
-                new_number[*column as usize] = old_numbers.len() as u32;
-                old_numbers.push(*column);
+    /// The variables at `indices`, which ascend. Their columns keep their numbers.
+    pub fn subset(&self, job: Job, indices: &[u32]) -> Result<Self> {
+        Ok(Self {
+            b: job.gather(&self.b, indices)?,
+            g: job.gather(&self.g, indices)?,
+            lower: job.gather(&self.lower, indices)?.into(),
+            upper: job.gather(&self.upper, indices)?.into(),
+            shift: job.gather(&self.shift, if self.shift.is_empty() { &[] } else { indices })?.into(),
+            column: job.gather(&self.column, indices)?.into(),
+            split: indices.partition_point(|&index| (index as usize) < self.split),
+        })
+    }
+
+    /// As [`Self::subset`] with only the columns in use, numbered from 0. Also returns their old numbers.
+    pub fn part(&self, job: Job, indices: &[u32], n_columns: usize) -> Result<(Self, Vec<u32>)> {
+        let mut part = self.subset(job, indices)?;
+        let mut used = Arc::unwrap_or_clone(std::mem::take(&mut part.column));
+        if n_columns < self.len() {
+            let numbers = job.collect(n_columns, |_| AtomicU32::new(0))?;
+            job.update(&mut used, |_, column| numbers[*column as usize].store(1, Relaxed))?;
+            let mut distinct = job.filter(n_columns, |column| numbers[column].load(Relaxed) != 0)?;
+            if distinct.len() < used.len() {
+                job.update(&mut distinct, |number, column| {
+                    numbers[*column as usize].store(number as u32, Relaxed)
+                })?;
+                job.update(&mut used, |_, column| *column = numbers[*column as usize].load(Relaxed))?;
+                part.column = used.into();
+                return Ok((part, distinct));
             }
-            *column = new_number[*column as usize];
         }
-        old_numbers
+        part.column = job.collect(used.len(), |variable| variable as u32)?.into();
+        Ok((part, used))
     }
 
     /// Has `subtract` work on a vector with one entry per column, and applies that to g.
-    ///
-    /// Columns are numbered in order of first use, so they are the variables if there are as many.
     pub fn subtract_by_column(
         &mut self,
+        job: Job,
         n_columns: usize,
         subtract: impl FnOnce(&mut [f64]) -> Result<()>,
     ) -> Result<()> {
         if n_columns == self.len() {
             return subtract(&mut self.g);
         }
-        let mut changes = vec![0.0; n_columns];
+        let (mut changes, column) = (job.collect(n_columns, |_| 0.0)?, &self.column[..]);
         subtract(&mut changes)?;
-        self.g.iter_mut().zip(&self.column).for_each(|(g, &column)| *g += changes[column as usize]);
-        Ok(())
+        job.update(&mut self.g, |variable, g| *g += changes[column[variable] as usize])
     }
 
     pub fn extremes(&self) -> [Extremes; 2] {
-        self.summaries(None).map(|summary| summary.extremes)
+        self.groups().map(|group| self.summary(group, None).extremes)
     }
 
-    /// What the extremes are at least, if each g may be off by its error.
-    pub fn sure_extremes(&self, errors: &[f64]) -> [Extremes; 2] {
-        self.summaries(Some(errors)).map(|summary| summary.extremes)
-    }
-
-    /// The multiplier of each group's sum: the mean g of its free variables, or else the middle of the
-    /// interval in which it may lie.
     pub fn multipliers(&self) -> [f64; 2] {
-        self.summaries(None).map(
-            |Summary { extremes, free, free_sum }| {
-                if free > 0.0 { free_sum / free } else { extremes.middle() }
-            },
-        )
+        self.groups().map(|group| self.summary(group, None).multiplier())
     }
 
     pub fn count_free(&self) -> usize {
-        self.summaries(None).iter().map(|summary| summary.free as usize).sum()
+        self.groups().map(|group| self.summary(group, None).free as usize).iter().sum()
     }
 
-    fn summaries(&self, errors: Option<&[f64]>) -> [Summary; 2] {
-        self.groups().map(|group| {
-            vectorized!(|simd| {
-                let (zero, infinite) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, f64::INFINITY));
-                let (mut rising, mut falling, mut free, mut free_sum) = (-infinite, infinite, zero, zero);
-                for start in group.clone().step_by(8) {
-                    // Past the end, zeros make a variable that can neither rise nor fall.
-                    let (b, g) =
-                        (eight(simd, &self.b[start..group.end]), eight(simd, &self.g[start..group.end]));
-                    let rises = b.simd_lt(eight(simd, &self.upper[start..group.end]));
-                    let falls = b.simd_gt(eight(simd, &self.lower[start..group.end]));
-                    let error = match errors {
-                        Some(errors) => eight(simd, &errors[start..group.end]),
-                        None => zero,
-                    };
-                    rising = rises.select(g - error, -infinite).max(rising);
-                    falling = falls.select(g + error, infinite).min(falling);
-                    free += (rises & falls).select(zero + 1.0, zero);
-                    free_sum += (rises & falls).select(g, zero);
-                }
-                let extremes = Extremes { rising: rising.reduce_max(), falling: falling.reduce_min() };
-                Summary { extremes, free: free.reduce_sum(), free_sum: free_sum.reduce_sum() }
-            })
+    /// Each group's summary, for a whole problem. Given errors and a sign, each g first moves by its error: away
+    /// from violating if the sign is 1, and otherwise towards it.
+    pub fn summaries(&self, job: Job, errors: Option<(&[f64], f64)>) -> Result<[Summary; 2]> {
+        let [first, second] = self
+            .groups()
+            .map(|group| job.reduce(group, |stretch| self.summary(stretch, errors), Summary::merged));
+        Ok([first?, second?])
+    }
+
+    fn summary(&self, range: Range<usize>, errors: Option<(&[f64], f64)>) -> Summary {
+        let (b, g) = (&self.b[range.clone()], &self.g[range.clone()]);
+        let (lower, upper) = (&self.lower[range.clone()], &self.upper[range.clone()]);
+        vectorized!(|simd| {
+            let (zero, infinite) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, f64::INFINITY));
+            let (mut rising, mut falling, mut free, mut free_sum) = (-infinite, infinite, zero, zero);
+            for start in (0..b.len()).step_by(8) {
+                // Past the end, zeros make a variable that can neither rise nor fall.
+                let (b, g) = (eight(simd, &b[start..]), eight(simd, &g[start..]));
+                let rises = b.simd_lt(eight(simd, &upper[start..]));
+                let falls = b.simd_gt(eight(simd, &lower[start..]));
+                let error = match errors {
+                    Some((errors, sign)) => eight(simd, &errors[range.start + start..range.end]) * sign,
+                    None => zero,
+                };
+                rising = rises.select(g - error, -infinite).max(rising);
+                falling = falls.select(g + error, infinite).min(falling);
+                free += (rises & falls).select(zero + 1.0, zero);
+                free_sum += (rises & falls).select(g, zero);
+            }
+            let extremes = Extremes { rising: rising.reduce_max(), falling: falling.reduce_min() };
+            Summary { extremes, free: free.reduce_sum(), free_sum: free_sum.reduce_sum() }
         })
     }
 }
 
-struct Summary {
-    extremes: Extremes,
+#[derive(Clone, Copy)]
+pub struct Summary {
+    pub extremes: Extremes,
     free: f64,
     free_sum: f64,
+}
+
+impl Summary {
+    /// The multiplier of the group's sum: the mean g of its free variables, or else the middle of the
+    /// interval in which it may lie.
+    pub fn multiplier(self) -> f64 {
+        if self.free > 0.0 { self.free_sum / self.free } else { self.extremes.middle() }
+    }
+
+    fn merged(self, other: Self) -> Self {
+        let (ours, theirs) = (self.extremes, other.extremes);
+        Self {
+            extremes: Extremes {
+                rising: ours.rising.max(theirs.rising),
+                falling: ours.falling.min(theirs.falling),
+            },
+            free: self.free + other.free,
+            free_sum: self.free_sum + other.free_sum,
+        }
+    }
 }
 
 /// The first eight values, with zeros for any that are missing.
@@ -230,10 +276,14 @@ pub fn eight<S: Simd>(simd: S, values: &[f64]) -> f64x8<S> {
 }
 
 /// The largest value less the least.
-pub fn spread(values: &[f64]) -> f64 {
-    let (low, high) =
-        values.iter().fold((f64::INFINITY, f64::NEG_INFINITY), |(low, high), &p| (low.min(p), high.max(p)));
-    high - low
+pub fn spread(job: Job, values: &[f64]) -> Result<f64> {
+    let widen = |(low, high): (f64, f64), (least, most): (f64, f64)| (low.min(least), high.max(most));
+    let ends = |stretch| {
+        let values: &[f64] = &values[stretch];
+        values.iter().map(|&value| (value, value)).fold((f64::INFINITY, f64::NEG_INFINITY), widen)
+    };
+    let (low, high) = job.reduce(0..values.len(), ends, widen)?;
+    Ok(high - low)
 }
 
 /// The columns in ascending order with their summed weights, less those that cancel.
@@ -251,7 +301,11 @@ pub fn merged(weights: impl Iterator<Item = (u32, f64)>) -> (Vec<u32>, Vec<f64>)
 impl Problem {
     /// A feasible point near `guess`.
     pub fn feasible(&self, guess: &[f64]) -> Vec<f64> {
-        let mut point = self.variables.clone();
+        let zeros = vec![0.0; self.variables.len()];
+        if guess.is_empty() && self.sums == [0.0; 2] {
+            return zeros;
+        }
+        let mut point = self.variables.at(zeros, Vec::new());
         for (variable, &guess) in guess.iter().enumerate().filter(|(_, guess)| **guess != 0.0) {
             point.advance(variable, guess);
         }

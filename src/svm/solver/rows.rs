@@ -36,7 +36,8 @@ fn shared<T>(job: Job, shape: Shape, values: usize) -> Job {
 impl<'a, T: Real> Packed<'a, T> {
     pub fn new(job: Job, gram: &'a dyn Gram<T>, samples: &[u32]) -> Result<Self> {
         let (len, shape) = (samples.len(), gram.shape());
-        Ok(Self { columns: gram.columns(shared::<T>(job, shape, 16 * len), samples)?, len, shape })
+        let columns = gram.columns(shared::<T>(job, shape, 16 * len), samples)?;
+        Ok(Self { len, shape: Shape { height: shape.height.max(columns.height()), ..shape }, columns })
     }
 
     /// Columns per task.
@@ -190,7 +191,7 @@ impl<'a, T: Real> KernelRows<'a, T> {
 
     /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
     pub fn subset(&mut self, job: Job, kept: &[u32], likely: &[u32]) -> Result<KernelRows<'_, T>> {
-        let samples = gather(&self.samples, kept);
+        let samples = job.gather(&self.samples, kept)?;
         let Some((held, spare)) = self.cache.as_mut().map(Cache::lend) else {
             return Ok(KernelRows::new(self.gram, samples, &mut []));
         };

@@ -2,7 +2,6 @@
 
 use std::time::Instant;
 
-use super::problem::spread;
 use super::{Extremes, Policy};
 use crate::runtime::{Error, Flow, Job, Progress, Result};
 
@@ -78,8 +77,8 @@ pub struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    pub fn new(job: Job<'a>, limits: Limits, tolerance: Tolerance, p: &[f64]) -> Self {
-        let spread = spread(p);
+    /// `spread` is that of p.
+    pub fn new(job: Job<'a>, limits: Limits, tolerance: Tolerance, spread: f64) -> Self {
         // Where p is constant, the sums bound the variables.
         let drowning_noise = if spread > 0.0 { 1e-3 * spread.max(limits.tol) } else { f64::INFINITY };
         Self {

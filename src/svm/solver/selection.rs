@@ -4,7 +4,7 @@ use fearless_simd::{f64x8, mask64x8};
 
 use super::problem::eight;
 use super::{Extremes, Variables};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, joined};
 use crate::simd::prelude::*;
 use crate::vectorized;
 
@@ -19,36 +19,36 @@ pub struct Freedom {
     groups: Vec<Vec<[u8; 2]>>,
 }
 
-/// The best variable of each of many buckets: the worst violator of all, and a spread of the next worst.
-#[derive(Default)]
-struct Side {
-    values: Vec<f64>,
-    variables: Vec<f64>,
-}
+/// The best variable of each of eight buckets: its rising g and its number, then the same for the negated
+/// falling g. Over many buckets, that is the worst violator of all, and a spread of the next worst.
+type Winners = [[f64; BYTE]; 4];
 
 pub struct Scan {
     pub extremes: [Extremes; 2],
-    /// For each group, the rising side and the negated falling side.
-    sides: Vec<[Side; 2]>,
+    groups: Vec<Vec<Winners>>,
 }
 
 impl Freedom {
-    pub fn of(variables: &Variables) -> Self {
+    pub fn of(job: Job, variables: &Variables) -> Result<Self> {
         let n_groups = 1 + usize::from(variables.split < variables.len());
         let mut freedom = Self { groups: vec![vec![[0; 2]; variables.len().div_ceil(BYTE)]; n_groups] };
-        vectorized!(|simd| for (flags, group) in freedom.groups.iter_mut().zip(variables.groups()) {
-            for (byte, flags) in
-                flags[..group.end.div_ceil(BYTE)].iter_mut().enumerate().skip(group.start / BYTE)
-            {
-                let (start, end) = (byte * BYTE, group.end);
-                let (b, in_group) =
-                    (eight(simd, &variables.b[start..end]), u8::MAX << group.start.saturating_sub(start));
-                let rises = b.simd_lt(eight(simd, &variables.upper[start..end]));
-                let falls = b.simd_gt(eight(simd, &variables.lower[start..end]));
-                *flags = [rises.to_bitmask() as u8 & in_group, falls.to_bitmask() as u8 & in_group];
-            }
-        });
-        freedom
+        let (b, lower, upper) = (&variables.b[..], &variables.lower[..], &variables.upper[..]);
+        for (flags, group) in freedom.groups.iter_mut().zip(variables.groups()) {
+            let bytes = group.start / BYTE..group.end.div_ceil(BYTE);
+            let tasks = (bytes.start..).step_by(TASK / BYTE).zip(flags[bytes].chunks_mut(TASK / BYTE));
+            job.shared_if(group.len() >= SHARED).for_each(tasks, |(first, flags)| {
+                vectorized!(|simd| for (byte, flags) in (first..).zip(flags) {
+                    let (start, end) = (byte * BYTE, group.end);
+                    let (b, in_group) =
+                        (eight(simd, &b[start..end]), u8::MAX << group.start.saturating_sub(start));
+                    let rises = b.simd_lt(eight(simd, &upper[start..end]));
+                    let falls = b.simd_gt(eight(simd, &lower[start..end]));
+                    *flags = [rises.to_bitmask() as u8 & in_group, falls.to_bitmask() as u8 & in_group];
+                });
+                Ok(())
+            })?;
+        }
+        Ok(freedom)
     }
 
     #[inline]
@@ -59,54 +59,47 @@ impl Freedom {
         }
     }
 
+    pub fn free_set(&self) -> Vec<u8> {
+        let mut free = vec![0; self.groups[0].len()];
+        for flags in &self.groups {
+            free.iter_mut().zip(flags).for_each(|(free, [rises, falls])| *free |= rises & falls);
+        }
+        free
+    }
+
     pub fn free(&self) -> Vec<u32> {
-        members(
-            (0..self.groups[0].len())
-                .map(|byte| self.groups.iter().fold(0, |free, group| free | group[byte][0] & group[byte][1])),
-        )
+        members_from(0, &self.free_set())
     }
 
     pub fn count_free(&self) -> usize {
-        self.groups.iter().flatten().map(|[rises, falls]| (rises & falls).count_ones() as usize).sum()
+        count(&self.free_set())
     }
 
     /// Finds the extremes, and candidates for a working set of `size`.
     pub fn scan(&self, job: Job, g: &[f64], size: usize) -> Result<Scan> {
-        let n_bytes = g.len().div_ceil(BYTE);
+        let (n_bytes, job) = (g.len().div_ceil(BYTE), job.shared_if(g.len() >= SHARED));
         let span = (n_bytes * BYTE / (2 * size)).max(1);
         let (n_blocks, per_task) = (n_bytes.div_ceil(span), TASK.div_ceil(span * BYTE));
-        let mut scan = Scan { extremes: [Extremes::NONE; 2], sides: Vec::new() };
+        let mut scan = Scan { extremes: [Extremes::NONE; 2], groups: Vec::new() };
         for (flags, extremes) in self.groups.iter().zip(&mut scan.extremes) {
-            let mut winners = vec![[[0.0; BYTE]; 4]; n_blocks];
-            job.shared_if(g.len() >= SHARED).for_each(
-                winners.chunks_mut(per_task).enumerate(),
-                |(task, winners)| {
-                    vectorized!(|simd| for (block, winners) in (task * per_task..).zip(winners) {
+            let mut winners = job.collect(n_blocks, |_| Winners::default())?;
+            let ends = job.map(winners.chunks_mut(per_task).enumerate(), |(task, winners)| {
+                Ok(vectorized!(|simd| {
+                    let mut ends = [f64x8::splat(simd, f64::NEG_INFINITY); 2];
+                    for (block, winners) in (task * per_task..).zip(winners) {
                         let first = block * span;
                         *winners = best_in_lanes(simd, g, first, &flags[first..n_bytes.min(first + span)]);
-                    });
-                    Ok(())
-                },
-            )?;
-            let sides = [0, 2].map(|side| Side {
-                values: winners.iter().map(|winners| winners[side]).collect::<Vec<_>>().into_flattened(),
-                variables: winners
-                    .iter()
-                    .map(|winners| winners[side + 1])
-                    .collect::<Vec<_>>()
-                    .into_flattened(),
-            });
-            let [rising, falling] = sides.each_ref().map(|side| {
-                vectorized!(|simd| {
-                    let mut best = f64x8::splat(simd, f64::NEG_INFINITY);
-                    for values in side.values.as_chunks().0 {
-                        best = best.max(f64x8::load_array_ref(simd, values));
+                        ends[0] = ends[0].max(f64x8::load_array_ref(simd, &winners[0]));
+                        ends[1] = ends[1].max(f64x8::load_array_ref(simd, &winners[2]));
                     }
-                    best.reduce_max()
-                })
-            });
-            *extremes = Extremes { rising, falling: -falling };
-            scan.sides.push(sides);
+                    [ends[0].reduce_max(), ends[1].reduce_max()]
+                }))
+            })?;
+            for [rising, falling] in ends {
+                *extremes =
+                    Extremes { rising: extremes.rising.max(rising), falling: extremes.falling.min(-falling) };
+            }
+            scan.groups.push(winners);
         }
         Ok(scan)
     }
@@ -136,9 +129,8 @@ impl Freedom {
     }
 }
 
-/// Each lane's largest rising g and its variable, then the same for the negated falling g.
 #[inline(always)]
-fn best_in_lanes<S: Simd>(simd: S, g: &[f64], first: usize, flags: &[[u8; 2]]) -> [[f64; BYTE]; 4] {
+fn best_in_lanes<S: Simd>(simd: S, g: &[f64], first: usize, flags: &[[u8; 2]]) -> Winners {
     let none = f64x8::splat(simd, f64::NEG_INFINITY);
     let mut variables =
         f64x8::load_array(simd, [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0]) + (first * BYTE) as f64;
@@ -156,15 +148,28 @@ fn best_in_lanes<S: Simd>(simd: S, g: &[f64], first: usize, flags: &[[u8; 2]]) -
 }
 
 pub fn count(bit_set: &[u8]) -> usize {
-    vectorized!(|_| bit_set.iter().map(|byte| byte.count_ones() as usize).sum())
+    let (words, rest) = bit_set.as_chunks();
+    let in_words: usize =
+        vectorized!(|_| words.iter().map(|&word| u64::from_le_bytes(word).count_ones() as usize).sum());
+    in_words + rest.iter().map(|byte| byte.count_ones() as usize).sum::<usize>()
 }
 
-pub fn members(bit_set: impl Iterator<Item = u8>) -> Vec<u32> {
-    let mut members = Vec::with_capacity(2 * bit_set.size_hint().0);
-    for (first, mut byte) in (0..).step_by(BYTE).zip(bit_set) {
-        while byte != 0 {
-            members.push(first + byte.trailing_zeros());
-            byte &= byte - 1;
+pub fn insert(bit_set: &mut [u8], members: &[u32]) {
+    members.iter().for_each(|&member| bit_set[member as usize / BYTE] |= 1 << (member as usize % BYTE));
+}
+
+pub fn members(job: Job, bit_set: &[u8]) -> Result<Vec<u32>> {
+    let tasks = bit_set.chunks(SHARED / BYTE).enumerate();
+    joined(job.map(tasks, |(task, bit_set)| Ok(members_from(task * SHARED, bit_set)))?.iter())
+}
+
+fn members_from(first: usize, bit_set: &[u8]) -> Vec<u32> {
+    let mut members = Vec::with_capacity(count(bit_set));
+    for (first, bytes) in (first..).step_by(64).zip(bit_set.chunks(8)) {
+        let mut word = bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+        while word != 0 {
+            members.push(first as u32 + word.trailing_zeros());
+            word &= word - 1;
         }
     }
     members
@@ -172,29 +177,33 @@ pub fn members(bit_set: impl Iterator<Item = u8>) -> Vec<u32> {
 
 impl Scan {
     /// Up to `count` variables, taken evenly from both ends of each group that violates by more than `target`.
-    pub fn worst(&self, count: usize, target: f64) -> Vec<u32> {
+    pub fn worst(&self, job: Job, count: usize, target: f64) -> Result<Vec<u32>> {
         let violating =
-            || self.sides.iter().zip(self.extremes).filter(|(_, ends)| ends.rising - ends.falling > target);
-        let per_side = (count / (2 * violating().count().max(1))).max(1);
-        let (mut worst, mut keys) =
-            (Vec::with_capacity(count), Vec::<u64>::with_capacity(self.sides[0][0].values.len()));
-        for (sides, ends) in violating() {
-            let scale = (ends.rising - ends.falling).recip();
-            for (side, best) in sides.iter().zip([ends.rising, -ends.falling]) {
-                // The bits of a float that is not negative sort as it does.
-                let key = |(&value, &variable): (&f64, &f64)| {
-                    u64::from((((best - value) * scale) as f32).to_bits()) << 32 | u64::from(variable as u32)
-                };
-                let candidates =
-                    side.values.iter().zip(&side.variables).filter(|(value, _)| value.is_finite());
-                keys.clear();
-                keys.extend(candidates.map(key));
+            self.groups.iter().zip(self.extremes).filter(|(_, ends)| ends.rising - ends.falling > target);
+        let sides: Vec<_> = violating
+            .flat_map(|(winners, ends)| {
+                let scale = (ends.rising - ends.falling).recip();
+                [(winners, 0, ends.rising, scale), (winners, 2, -ends.falling, scale)]
+            })
+            .collect();
+        let per_side = (count / sides.len().max(1)).max(1);
+        let worst =
+            job.shared_if(count >= TASK / 2).map(sides.into_iter(), |(winners, side, best, scale)| {
+                let mut keys = Vec::<u64>::with_capacity(BYTE * winners.len());
+                for winners in winners {
+                    let candidates =
+                        winners[side].iter().zip(winners[side + 1]).filter(|(value, _)| value.is_finite());
+                    // The bits of a float that is not negative sort as it does.
+                    keys.extend(candidates.map(|(value, variable)| {
+                        u64::from((((best - value) * scale) as f32).to_bits()) << 32
+                            | u64::from(variable as u32)
+                    }));
+                }
                 if keys.len() > per_side {
                     keys.select_nth_unstable(per_side);
                 }
-                worst.extend(keys.iter().take(per_side).map(|&key| key as u32));
-            }
-        }
-        worst
+                Ok(keys.iter().take(per_side).map(|&key| key as u32).collect())
+            })?;
+        joined(worst.iter())
     }
 }
