@@ -3,7 +3,7 @@
 use super::function::{Arithmetic, Leaf, Measure, Precision};
 use super::gather;
 use super::survey::{Lattice, Survey};
-use crate::matrix::{Buffer, Rows, Samples, SparseRows};
+use crate::matrix::{Buffer, Rows, Samples, SparseRows, fault_in};
 use crate::runtime::{Job, Result};
 use crate::simd::{Lane, Path, Real};
 use crate::vectorized;
@@ -21,7 +21,7 @@ pub enum Layout {
     SparseRows,
     /// Sparse on both sides.
     Wide,
-    /// Four lattice levels to a lane. Their sums are exact.
+    /// Several lattice levels to a lane. Their sums are exact.
     Bytes {
         lattice: Lattice,
         sparse_rows: bool,
@@ -46,6 +46,7 @@ pub enum Values<T> {
     Floats(Rows<T>),
     /// With each row's sum of levels.
     Bytes(Rows<i32>, Vec<i32>),
+    Pairs(Rows<i32>),
 }
 
 pub struct Encoded<T> {
@@ -102,7 +103,9 @@ impl Frame {
             let usable =
                 |lattice: &Lattice| lattice.is_exact_in::<T>() && (is_distance || lattice.low == 0.0);
             if let (Some(lattice), Some(step)) = (lattice.filter(usable), byte_step::<T>()) {
-                for (sparse_rows, steps) in [(false, width / 4.0), (true, SPARSE_STEP * survey.busy_words)] {
+                let (words, step) =
+                    (width / lattice.per_word() as f64, step * lattice.per_word() as f64 / 4.0);
+                for (sparse_rows, steps) in [(false, words), (true, SPARSE_STEP * survey.busy_words)] {
                     others.push(frame(Layout::Bytes { lattice, sparse_rows }, 0.0, 2.0 + step * steps));
                 }
             }
@@ -212,7 +215,7 @@ impl Lattice {
     }
 }
 
-/// What a step on bytes costs against one on `T`, on the processors that have an instruction for it.
+/// What a step on four levels costs against one on `T`, on the processors that have an instruction for it.
 fn byte_step<T>() -> Option<f64> {
     let instructions = match Path::current().name() {
         "avx512" => 1.0,
@@ -238,6 +241,7 @@ impl Input<'_> {
         write: impl Fn(&[f64], &mut [W], &mut Summary) + Sync,
     ) -> Result<Buffer<W>> {
         let mut values = Buffer::zeroed(self.indices.len() * depth)?;
+        fault_in(self.job, &mut values)?;
         let step = self.samples.rows_per_task();
         let tasks =
             self.indices.chunks(step).zip(values.chunks_mut(step * depth)).zip(summaries.chunks_mut(step));
@@ -257,35 +261,44 @@ impl Input<'_> {
 }
 
 fn bytes<T>(input: Input, lattice: Lattice, sparse_rows: bool, norms: &mut [f64]) -> Result<Values<T>> {
-    let (depth, inverse) = (input.samples.n_features().div_ceil(4), lattice.step.recip());
+    let (depth, inverse) = (input.samples.n_features().div_ceil(lattice.per_word()), lattice.step.recip());
     let mut moments = vec![(0, 0); norms.len()];
     let values = input.dense(
         depth,
         &mut moments,
         #[inline(always)]
         |row, out: &mut [i32], moments| {
-            let (levels, mut sum, mut squares): (&mut [u8], _, _) = (bytemuck::cast_slice_mut(out), 0, 0);
-            for (level, value) in levels.iter_mut().zip(row) {
-                // Adding 2^52 leaves the nearest whole number in the low bits.
-                *level = ((value - lattice.low) * inverse + 4_503_599_627_370_496.0).to_bits() as u8;
+            macro_rules! write_as {
+                ($type:ty) => {{
+                    let levels: &mut [$type] = bytemuck::cast_slice_mut(out);
+                    for (level, value) in levels.iter_mut().zip(row) {
+                        // Adding 2^52 leaves the nearest whole number in the low bits.
+                        *level =
+                            ((value - lattice.low) * inverse + 4_503_599_627_370_496.0).to_bits() as $type;
+                    }
+                    let (mut sum, mut squares) = (0, 0);
+                    for &level in &*levels {
+                        sum += i32::from(level);
+                        squares += i32::from(level) * i32::from(level);
+                    }
+                    (sum, squares)
+                }};
             }
-            for &level in &*levels {
-                sum += i32::from(level);
-                squares += i32::from(level) * i32::from(level);
-            }
-            *moments = (sum, squares);
+            *moments = if lattice.per_word() == 4 { write_as!(u8) } else { write_as!(i16) };
         },
     )?;
     for (norm, &(_, squares)) in norms.iter_mut().zip(&moments) {
         *norm = f64::from(squares) * (lattice.step * lattice.step);
     }
     let sums = moments.iter().map(|moments| moments.0).collect();
+    let encoded =
+        |rows| if lattice.per_word() == 4 { Values::Bytes(rows, sums) } else { Values::Pairs(rows) };
     if !sparse_rows {
-        return Ok(Values::Bytes(Rows::Dense { values, depth }, sums));
+        return Ok(encoded(Rows::Dense { values, depth }));
     }
     let blocks = values.chunks(input.samples.rows_per_task() * depth);
     let blocks = input.job.map(blocks, |block| Ok(SparseRows::from_dense(block, depth)))?;
-    Ok(Values::Bytes(Rows::Sparse { rows: SparseRows::concat(blocks), depth }, sums))
+    Ok(encoded(Rows::Sparse { rows: SparseRows::concat(blocks), depth }))
 }
 
 #[inline(always)]
@@ -312,6 +325,7 @@ impl<T: Real> Encoded<T> {
         let values = match &self.values {
             Values::Floats(rows) => Values::Floats(rows.select(indices)?),
             Values::Bytes(rows, sums) => Values::Bytes(rows.select(indices)?, gather(sums, indices)),
+            Values::Pairs(rows) => Values::Pairs(rows.select(indices)?),
         };
         Ok(Self { values, norms: gather(&self.norms, indices), terms: gather(&self.terms, indices) })
     }

@@ -2,7 +2,7 @@
 
 use super::evaluator::{ColumnSide, Evaluator, Plan, RowSide};
 use super::leaf::Window;
-use super::{Kernel, Precision, all};
+use super::{Kernel, Precision, all, check_gram_matrix};
 use crate::ensure;
 use crate::matrix::{Row, Samples};
 use crate::runtime::{Job, Result};
@@ -12,6 +12,9 @@ use crate::simd::tile::PANEL;
 /// float32 is worth trying if kernel values are this accurate on average, and this accurate at worst.
 const MEAN_ROUGHNESS: f64 = 5e-5;
 const WORST_ROUGHNESS: f64 = 5e-2;
+
+/// The largest entries of a given matrix for which float32 neither overflows nor loses digits.
+const SINGLE_RANGE: std::ops::Range<f64> = 1e-15..1e15;
 
 /// More values than this are not copied to float64, but packed a strip at a time, for this many rows at once.
 const MOST_PACKED: usize = 1 << 23;
@@ -94,9 +97,14 @@ impl<'a> Grams<'a> {
         Ok(Self { double, single, centre })
     }
 
-    /// A square matrix, read in place.
-    pub fn precomputed(matrix: Samples<'a>) -> Self {
-        Self { double: Box::new(Given::Matrix(matrix)), single: None, centre: None }
+    /// A square matrix, checked and read in place.
+    pub fn precomputed(job: Job, matrix: Samples<'a>, try_single: bool) -> Result<Self> {
+        let largest = check_gram_matrix(job, matrix)?;
+        let single = (try_single && SINGLE_RANGE.contains(&largest)).then(|| {
+            let precision = Precision { magnitude: largest.sqrt(), roughness: <f32 as Real>::ROUNDING };
+            Single { gram: Box::new(Given::Matrix(matrix)), precisions: vec![precision; matrix.n_rows()] }
+        });
+        Ok(Self { double: Box::new(Given::Matrix(matrix)), single, centre: None })
     }
 
     pub fn callback(callback: &'a Callback<'a>) -> Self {
@@ -221,29 +229,32 @@ struct GivenBlock<'a> {
     samples: Vec<u32>,
 }
 
-impl Gram<f64> for Given<'_> {
+impl<T: Real> Gram<T> for Given<'_> {
     fn shape(&self) -> Shape {
         match self {
-            Self::Matrix(_) => Shape { strip: 1024, height: 1, cost: 16, is_linear: false },
+            // Scattered values come from main memory, which a cache of compact rows spares.
+            Self::Matrix(_) => Shape { strip: 1024, height: 1, cost: 64, is_linear: false },
             Self::Callback(_) => Shape { strip: 4096, height: 256, cost: 256, is_linear: false },
         }
     }
 
-    fn columns(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Columns<f64> + '_>> {
+    fn columns(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Columns<T> + '_>> {
         Ok(Box::new(GivenColumns { source: *self, samples: samples.to_vec() }))
     }
 }
 
-impl Columns<f64> for GivenColumns<'_> {
-    fn rows(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Block<f64> + '_>> {
+impl<T: Real> Columns<T> for GivenColumns<'_> {
+    fn rows(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Block<T> + '_>> {
         Ok(Box::new(GivenBlock { columns: self, samples: samples.to_vec() }))
     }
 }
 
-impl Block<f64> for GivenBlock<'_> {
-    fn fill(&self, mut window: Window<f64>) -> Result<()> {
-        fn pick<T: Real>(row: &[T], columns: &[u32], line: &mut [f64]) {
-            line.iter_mut().zip(columns).for_each(|(out, &column)| *out = row[column as usize].widen());
+impl<T: Real> Block<T> for GivenBlock<'_> {
+    fn fill(&self, mut window: Window<T>) -> Result<()> {
+        fn pick<T: Real>(row: &[impl Real], columns: &[u32], line: &mut [T]) {
+            line.iter_mut()
+                .zip(columns)
+                .for_each(|(out, &column)| *out = T::of(row[column as usize].widen()));
         }
         let (rows, columns) =
             (&self.samples[window.rows.clone()], &self.columns.samples[window.columns.clone()]);
@@ -264,7 +275,7 @@ impl Block<f64> for GivenBlock<'_> {
                     "the kernel returned a block of the wrong size"
                 );
                 for ((_, line), values) in window.lines().zip(values.chunks(columns.len())) {
-                    line[..values.len()].copy_from_slice(values);
+                    line.iter_mut().zip(values).for_each(|(out, &value)| *out = T::of(value));
                 }
             }
         }

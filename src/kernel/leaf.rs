@@ -10,7 +10,7 @@ use crate::runtime::{Job, Result};
 use crate::simd::math::{exp2, exp2_minus_one, tanh};
 use crate::simd::prelude::*;
 use crate::simd::tile::{Dot, Manhattan, PANEL, Step};
-use crate::simd::{DotBytes, Real, Vector, lanes, load, splat, store};
+use crate::simd::{DotBytes, DotPairs, Real, Vector, lanes, load, splat, store};
 use crate::vectorized;
 
 /// The column side of a block.
@@ -23,6 +23,7 @@ enum Form<T> {
     Floats(Panels<T>),
     /// Levels less 128, since one side of the instruction is signed.
     Bytes(Panels<i32>),
+    Pairs(Panels<i32>),
     Postings(Postings<T>),
     /// Wide samples under a measure to which a lone non-zero contributes.
     Lists(SparseRows<T>),
@@ -89,6 +90,7 @@ impl Frame {
             }
             (Values::Floats(Rows::Sparse { rows, .. }), Layout::Wide) => Form::Lists(rows.select(indices)),
             (Values::Floats(rows), _) => Form::Floats(rows.pack(job, indices, |_| ())?),
+            (Values::Pairs(rows), _) => Form::Pairs(rows.pack(job, indices, |_| ())?),
             (Values::Bytes(rows, _), _) => Form::Bytes(rows.pack(job, indices, |panel| {
                 panel.as_flattened_mut().iter_mut().for_each(|word| *word ^= i32::from_ne_bytes([128; 4]));
             })?),
@@ -140,7 +142,10 @@ impl Frame {
                 return float_sums(Dot, decay, rows, panels, window);
             }
             (Values::Bytes(rows, sums), Form::Bytes(panels)) if fused => {
-                return byte_sums(decay, rows, sums, panels, window);
+                return whole_sums(DotBytes, decay, rows, Some(sums), panels, window);
+            }
+            (Values::Pairs(rows), Form::Pairs(panels)) if fused => {
+                return whole_sums(DotPairs, decay, rows, None, panels, window);
             }
             (Values::Floats(rows), Form::Floats(panels)) => match self.measure {
                 Measure::Dot => float_sums(Dot, Unchanged, rows, panels, window),
@@ -152,12 +157,15 @@ impl Frame {
                 _ => float_sums(ChiSquared, Unchanged, rows, panels, window),
             },
             (Values::Bytes(rows, sums), Form::Bytes(panels)) => {
-                byte_sums(Unchanged, rows, sums, panels, window)
+                whole_sums(DotBytes, Unchanged, rows, Some(sums), panels, window);
+            }
+            (Values::Pairs(rows), Form::Pairs(panels)) => {
+                whole_sums(DotPairs, Unchanged, rows, None, panels, window)
             }
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Postings(postings)) => {
                 let strip = window.columns.start / Postings::<T>::STRIP;
                 for (row, line) in window.lines() {
-                    postings.sum_shared(rows.row(row), strip, line, |x, z| x * z);
+                    postings.dots(rows.row(row), strip, line);
                 }
             }
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Lists(lists)) => {
@@ -355,24 +363,27 @@ fn float_sums<T: Real>(
     ));
 }
 
-fn byte_sums<T: Real>(
+/// The rows' sums of levels make up for what was subtracted from the panels.
+fn whole_sums<T: Real>(
+    step: impl Step<i32>,
     finish: impl Finish<T>,
     rows: &Rows<i32>,
-    level_sums: &[i32],
+    level_sums: Option<&[i32]>,
     panels: &Panels<i32>,
     window: &mut Window<T>,
 ) {
-    let (stride, out, level_sums) = (window.stride, &mut *window.out, &level_sums[window.rows.start..]);
+    let (stride, out) = (window.stride, &mut *window.out);
+    let level_sums = level_sums.map(|sums| &sums[window.rows.start..]);
     vectorized!(|simd| rows.tiles(
         simd,
-        DotBytes,
+        step,
         window.rows.clone(),
         panels,
         window.columns.clone(),
         #[inline(always)]
         move |i, j, sums| {
             let (lanes, float_lanes, correction) =
-                (lanes::<_, i32>(simd), lanes::<_, T>(simd), 128 * level_sums[i]);
+                (lanes::<_, i32>(simd), lanes::<_, T>(simd), level_sums.map_or(0, |sums| 128 * sums[i]));
             let out = &mut out[i * stride + j..][..sums.len() * lanes];
             for (v, &sum) in sums.iter().enumerate() {
                 let dots = T::from_integers::<_>(simd, sum + correction);

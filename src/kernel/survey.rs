@@ -23,6 +23,8 @@ const LOOSEST_LATTICE: f64 = 2.0 * f32::EPSILON as f64;
 pub struct Lattice {
     pub low: f64,
     pub step: f64,
+    /// The highest q allowed.
+    top: u8,
     /// The largest distance of a value from the lattice, relative to its distance from `low`.
     pub residual: f64,
 }
@@ -33,7 +35,7 @@ pub struct Survey {
     pub centre: Option<Vec<f64>>,
     /// The mean number of non-zeros in a row.
     pub nonzeros: f64,
-    /// The mean number of groups of four features in which a row leaves the lattice's lowest value.
+    /// The mean number of words in which a row leaves the lattice's lowest value.
     pub busy_words: f64,
     pub lattice: Option<Lattice>,
     pub about_zero: Spread,
@@ -81,8 +83,8 @@ impl Survey {
             if weights.is_none() && LATTICE_FEATURES.contains(&n_features) {
                 survey.lattice = Lattice::guess(&values);
             }
-            if let Some(Lattice { low, .. }) = survey.lattice {
-                let words = values.chunks(n_features).flat_map(|row| row.chunks(4));
+            if let Some(lattice @ Lattice { low, .. }) = survey.lattice {
+                let words = values.chunks(n_features).flat_map(|row| row.chunks(lattice.per_word()));
                 let busy = words.filter(|word| word.iter().fold(false, |busy, &value| busy | (value != low)));
                 survey.busy_words = busy.count() as f64 / count as f64;
             }
@@ -171,6 +173,11 @@ fn norms<S: Simd>(simd: S, values: &[f64], centre: &[f64], weights: &[f64]) -> [
 }
 
 impl Lattice {
+    /// Levels to a lane: four, or two where this processor's 8-bit product would saturate.
+    pub fn per_word(&self) -> usize {
+        if self.top <= largest_byte(Path::current()) { 4 } else { 2 }
+    }
+
     fn guess(values: &[f64]) -> Option<Self> {
         let (mut low, mut high, mut least) = (f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY);
         for &value in values {
@@ -180,7 +187,9 @@ impl Lattice {
             least = if value > low && value - low < least { value - low } else { least };
         }
         let levels = ((high - low) / least).round();
-        let lattice = Self { low, step: (high - low) / levels, residual: 0.0 };
+        let quick = largest_byte(Path::current());
+        let top = if levels <= f64::from(quick) { quick } else { u8::MAX };
+        let lattice = Self { low, step: (high - low) / levels, top, residual: 0.0 };
         let plausible = levels < 256.0 && (1e-9..1e9).contains(&lattice.step);
         plausible.then(|| lattice.loosened(vectorized!(|simd| lattice.residual_of(simd, values))))?
     }
@@ -208,7 +217,7 @@ impl Lattice {
     #[inline(always)]
     fn residual_of<S: Simd>(&self, simd: S, values: &[f64]) -> f64 {
         let lanes = S::f64s::LEN;
-        let (top, inverse) = (f64::from(largest_byte(Path::current())), self.step.recip());
+        let (top, inverse) = (f64::from(self.top), self.step.recip());
         let mut worst = S::f64s::splat(simd, 0.0);
         for start in (0..values.len()).step_by(lanes) {
             // The last vector overlaps the one before it.

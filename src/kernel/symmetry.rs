@@ -11,8 +11,8 @@ use crate::{ensure, vectorized};
 /// Asymmetry allowed, relative to the largest entry: what float32 arithmetic may leave.
 const ASYMMETRY: f64 = 1e-4;
 
-/// Refuses a matrix unless it is dense, square, finite and symmetric.
-pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<()> {
+/// Refuses a matrix unless it is dense, square, finite and symmetric. Returns its largest magnitude.
+pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<f64> {
     let (rows, columns) = (matrix.n_rows(), matrix.n_features());
     ensure!(
         rows == columns,
@@ -31,7 +31,7 @@ pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<()> {
         "A kernel matrix must be symmetric, but K[i, j] and K[j, i] differ by up to {asymmetry:.3e}. \
          (K + K.T) / 2 is the nearest symmetric matrix."
     );
-    Ok(())
+    Ok(largest)
 }
 
 /// The largest entry and the largest asymmetry, which is infinite if any entry is not finite.

@@ -5,10 +5,10 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-use crate::runtime::{Error, Result};
+use crate::runtime::{Error, Job, Result};
 
 const CACHE_LINE: usize = 64;
-const HUGE_PAGE: usize = 2 << 20;
+pub const HUGE_PAGE: usize = 2 << 20;
 
 enum Memory<T> {
     Heap(Vec<T>),
@@ -56,6 +56,19 @@ impl<T: Pod> Buffer<T> {
         }
         Ok(&mut self[..len])
     }
+}
+
+/// Takes the page faults of fresh memory side by side. Threads that fill parts of the same huge pages would
+/// otherwise wait for each other at every one. Leaves the contents unspecified, or zero if they were.
+pub fn fault_in<T: Pod + Send>(job: Job, values: &mut [T]) -> Result<()> {
+    if job.threads() == 1 || size_of_val(values) <= HUGE_PAGE {
+        return Ok(());
+    }
+    let first = values.as_ptr().align_offset(HUGE_PAGE).min(values.len());
+    job.for_each(values[first..].chunks_mut(HUGE_PAGE / size_of::<T>()), |page| {
+        page[0] = T::zeroed();
+        Ok(())
+    })
 }
 
 impl<T: Pod> Default for Buffer<T> {

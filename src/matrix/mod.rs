@@ -8,7 +8,7 @@ mod samples;
 mod sparse;
 mod variance;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, HUGE_PAGE, fault_in};
 pub use panels::Panels;
 pub use postings::Postings;
 pub use rows::Rows;

@@ -1,6 +1,6 @@
 //! Samples transposed in groups of 64, as `[panel][feature][64]`: the column side of the tile.
 
-use super::Buffer;
+use super::{Buffer, fault_in};
 use crate::runtime::{Job, Result};
 use crate::simd::tile::{Line, PANEL};
 use crate::simd::{Lane, lanes, load, splat, store, transpose};
@@ -29,6 +29,7 @@ impl<W: Lane> Panels<W> {
         write: impl Fn(usize, &mut [Line<W>]) + Sync,
     ) -> Result<Self> {
         let mut panels = Self::zeroed(len, depth)?;
+        fault_in(job, &mut panels.values)?;
         let depth = depth.max(1);
         let per_task = TASK.div_ceil(PANEL * depth);
         let tasks = panels.values.as_chunks_mut().0.chunks_mut(per_task * depth).enumerate();

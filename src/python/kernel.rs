@@ -222,7 +222,7 @@ fn variance(py: Python, x: SamplesArgument, weights: PyReadonlyArray1<f64>, thre
 #[pyfunction]
 fn check_gram_matrix(py: Python, matrix: SamplesArgument) -> PyResult<()> {
     let matrix = matrix.view()?;
-    jobs::run(py, 1, 0, None, |job| kernel::check_gram_matrix(job, matrix))
+    jobs::run(py, 1, 0, None, |job| kernel::check_gram_matrix(job, matrix).map(drop))
 }
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {

@@ -8,6 +8,17 @@ use super::tile::Step;
 #[derive(Clone, Copy)]
 pub struct DotBytes;
 
+/// Each lane holds two signed 16-bit values: half the pace of [`DotBytes`], for rows that it cannot take.
+#[derive(Clone, Copy)]
+pub struct DotPairs;
+
+impl Step<i32> for DotPairs {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, _feature: usize, sum: S::i32s, row: S::i32s, column: S::i32s) -> S::i32s {
+        sum + row.bitcast::<S::i16s>().pairwise_dot_product(column.bitcast::<S::i16s>())
+    }
+}
+
 /// AVX2 adds pairs of products in 16 bits, which only 7-bit rows cannot saturate.
 pub fn largest_byte(path: Path) -> u8 {
     match path {

@@ -9,7 +9,7 @@ mod lane;
 pub mod math;
 pub mod tile;
 
-pub use bytes::{DotBytes, largest_byte};
+pub use bytes::{DotBytes, DotPairs, largest_byte};
 pub use dispatch::Path;
 pub use fearless_simd::prelude;
 pub use lane::{Lane, Mask, Real, TAG_BITS, Vector, lanes, load, splat, store, transpose};

@@ -7,7 +7,7 @@ use super::formulation::Formulation;
 use super::pairs;
 use super::train::{Source, TrainingSet};
 use crate::ensure;
-use crate::kernel::{all, check_gram_matrix};
+use crate::kernel::all;
 use crate::runtime::{Job, Result, STRETCH, joined, pieces};
 
 /// The samples of one class that have weight.
@@ -28,8 +28,7 @@ impl Source<'_> {
         }
         match self {
             Self::Computed(kernel, samples) => kernel.check(job, samples, "X"),
-            Self::Precomputed(matrix) => check_gram_matrix(job, matrix),
-            Self::Callback(_) => Ok(()),
+            Self::Precomputed(_) | Self::Callback(_) => Ok(()),
         }
     }
 }

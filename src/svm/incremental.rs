@@ -7,13 +7,11 @@ use super::model::Coefficients;
 use super::solver::{Limits, Route, State, Trail, Workspace};
 use super::{Fit, Outcome, Settings, Source, coefficient_row, pairs};
 use crate::ensure;
-use crate::kernel::{Grams, all, gather};
+use crate::kernel::{all, gather};
 use crate::runtime::{Job, Result};
 
-/// Up to this many samples may join or leave without a descent in float32, and up to this many make a
-/// problem that is solved to rounding error.
+/// Up to this many samples may join or leave without a descent in float32.
 const FEW_CHANGES: usize = 16;
-const SMALL: usize = 256;
 
 /// A solution on all samples. Both matrices have a row for each class other than the sample's own.
 pub struct Ledger {
@@ -69,36 +67,15 @@ impl Updater {
         if changed.is_empty() {
             changed.extend((n as u32).checked_sub(1));
         }
-        let polish = n <= SMALL && changed.len() > 1;
+        let polish = settings.limits(n).polish && changed.len() > 1;
         let nearby = changed.len() <= FEW_CHANGES && !polish;
-        let grams = match members.source {
-            Source::Computed(kernel, samples) => {
-                ensure!(samples.n_rows() == n, "X has {} samples, but y has {n}", samples.n_rows());
-                kernel.check(job, samples, "X")?;
-                Grams::computed(job, kernel, samples, true, !nearby && !polish)?
-            }
-            Source::Precomputed(matrix) => {
-                crate::kernel::check_gram_matrix(job, matrix)?;
-                ensure!(matrix.n_rows() == n, "X has {} samples, but y has {n}", matrix.n_rows());
-                Grams::precomputed(matrix)
-            }
-            Source::Callback(callback) => Grams::callback(callback),
-        };
+        members.source.check(job, n)?;
+        let grams = members.source.grams(job, true, !nearby && !polish)?;
         // The linear kernel's centre moves with the samples, and its products are cheap to redo.
         let is_linear = grams.double.shape().is_linear;
         self.trails.truncate(if is_linear { 0 } else { usize::MAX });
         self.trails.resize_with(ledger.intercepts.len(), Trail::default);
-        let limits = Limits {
-            tol: settings.tol,
-            max_steps: settings.max_steps,
-            deadline: settings.max_time.and_then(|time| std::time::Instant::now().checked_add(time)),
-            cache_bytes: settings.cache_bytes,
-            shrinking: settings.shrinking,
-            policy: settings.policy,
-            polish,
-            report_rounds: false,
-            proof_only: false,
-        };
+        let limits = Limits { polish, ..settings.limits(n) };
         let mut classes = vec![Vec::new(); n_classes];
         (0..).zip(members.labels).for_each(|(sample, &label)| classes[label as usize].push(sample));
         let mut outcomes = Vec::new();

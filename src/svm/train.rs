@@ -140,7 +140,7 @@ impl<'a> Source<'a> {
             Self::Computed(kernel, samples) => {
                 Grams::computed(job, kernel, samples, sums_to_zero, try_single)
             }
-            Self::Precomputed(matrix) => Ok(Grams::precomputed(matrix)),
+            Self::Precomputed(matrix) => Grams::precomputed(job, matrix, try_single),
             Self::Callback(callback) => Ok(Grams::callback(callback)),
         }
     }

@@ -5,6 +5,8 @@
 
 use ndarray::ArrayViewMut2;
 
+use crate::matrix::{HUGE_PAGE, fault_in};
+use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
@@ -14,6 +16,8 @@ pub struct Cache<'a, T> {
     values: &'a mut [T],
     stride: usize,
     capacity: usize,
+    /// How many of the values have their pages.
+    touched: usize,
     slot_of: Vec<u32>,
     /// Each slot's row, and the request that last used it.
     slots: Vec<(u32, u64)>,
@@ -42,6 +46,7 @@ impl<'a, T: Real> Cache<'a, T> {
             values,
             stride,
             capacity,
+            touched: 0,
             slot_of: vec![ABSENT; size],
             slots: Vec::new(),
             requests: 0,
@@ -70,7 +75,7 @@ impl<'a, T: Real> Cache<'a, T> {
     /// Gives a slot to each of at most `capacity` distinct rows, evicting the least recently used.
     ///
     /// Returns the slots, and the positions in `rows` of those that the caller must fill.
-    pub fn reserve(&mut self, rows: &[u32]) -> (Vec<u32>, Vec<u32>) {
+    pub fn reserve(&mut self, job: Job, rows: &[u32]) -> Result<(Vec<u32>, Vec<u32>)> {
         self.requests += 1;
         let mut missing = Vec::new();
         for (position, &row) in (0..).zip(rows) {
@@ -81,6 +86,14 @@ impl<'a, T: Real> Cache<'a, T> {
         }
         let used = self.slots.len();
         let fresh = missing.len().min(self.capacity - used);
+        // A little ahead, so that there is a page for each thread.
+        let ahead = (fresh * self.stride).max(job.threads() * HUGE_PAGE / size_of::<T>());
+        if (used + fresh) * self.stride > self.touched {
+            let pages =
+                self.touched.max(used * self.stride)..self.values.len().min(used * self.stride + ahead);
+            self.touched = pages.end;
+            fault_in(job, &mut self.values[pages])?;
+        }
         let mut vacated = Vec::new();
         if fresh < missing.len() {
             vacated.extend(0..used);
@@ -93,7 +106,7 @@ impl<'a, T: Real> Cache<'a, T> {
             let row = rows[position as usize];
             (self.slots[slot], self.slot_of[row as usize]) = ((row, self.requests), slot as u32);
         }
-        (rows.iter().map(|&row| self.slot_of[row as usize]).collect(), missing)
+        Ok((rows.iter().map(|&row| self.slot_of[row as usize]).collect(), missing))
     }
 
     /// One row per slot, padded to whole panels.

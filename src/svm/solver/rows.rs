@@ -10,6 +10,7 @@ use super::run::Run;
 use crate::kernel::{Block, Columns, Gram, Shape, Window, gather, pieces};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
+use crate::simd::prelude::*;
 use crate::simd::tile::{PANEL, store_all};
 use crate::simd::{Real, lanes, load, splat};
 use crate::vectorized;
@@ -136,21 +137,46 @@ fn subtract_group<'a, T: Real>(
     target: &mut [f64],
     line: impl Fn(usize) -> &'a [T],
 ) {
-    vectorized!(|simd| {
-        let (lanes, mut totals) = (lanes::<_, T>(simd), [T::zero(); PANEL]);
-        for (panel, target) in target.chunks_mut(PANEL).enumerate() {
-            for part in (0..PANEL).step_by(4 * lanes) {
-                let mut sums = [splat(simd, T::zero()); 4];
-                for (row, &weight) in weights.iter().enumerate() {
-                    let values = &line(row)[panel * PANEL + part..][..4 * lanes];
-                    for (v, sum) in sums.iter_mut().enumerate() {
-                        *sum = T::fma(load(simd, &values[v * lanes..]), splat(simd, weight), *sum);
-                    }
-                }
-                store_all(&sums, &mut totals[part..]);
+    #[inline(always)]
+    fn span<'a, S: Simd, T: Real, const VECTORS: usize>(
+        simd: S,
+        (weights, scale): (&[T], f64),
+        target: &mut [f64],
+        line: impl Fn(usize) -> &'a [T],
+    ) {
+        let lanes = lanes::<S, T>(simd);
+        let (mut sums, mut totals) = ([splat(simd, T::zero()); VECTORS], [T::zero(); 2 * PANEL]);
+        for (row, &weight) in weights.iter().enumerate() {
+            let values = &line(row)[..VECTORS * lanes];
+            for (v, sum) in sums.iter_mut().enumerate() {
+                *sum = T::fma(load(simd, &values[v * lanes..]), splat(simd, weight), *sum);
             }
-            for (target, total) in target.iter_mut().zip(&totals) {
-                *target -= scale * total.widen();
+        }
+        store_all(&sums, &mut totals);
+        for (target, total) in target.iter_mut().zip(&totals) {
+            *target -= scale * total.widen();
+        }
+    }
+    // Eight sums hide the latency of a multiply-add, but may be wider than the last panel.
+    vectorized!(|simd| {
+        let width = 8 * lanes::<_, T>(simd);
+        for (first, target) in (0..).step_by(width).zip(target.chunks_mut(width)) {
+            if width <= PANEL || target.len() > PANEL {
+                span::<_, T, 8>(
+                    simd,
+                    (weights, scale),
+                    target,
+                    #[inline(always)]
+                    |row| &line(row)[first..],
+                );
+            } else {
+                span::<_, T, 4>(
+                    simd,
+                    (weights, scale),
+                    target,
+                    #[inline(always)]
+                    |row| &line(row)[first..],
+                );
             }
         }
     });
@@ -200,7 +226,7 @@ impl<'a, T: Real> KernelRows<'a, T> {
             let known = likely.iter().filter_map(|&row| Some((row, held(kept[row as usize])?)));
             let (rows, sources): (Vec<_>, Vec<_>) = known.take(inherited.capacity()).unzip();
             // An empty cache hands out its slots in order.
-            inherited.reserve(&rows);
+            inherited.reserve(job, &rows)?;
             let mut table = inherited.table();
             let tasks = table.axis_chunks_iter_mut(Axis(0), GROUP).zip(sources.chunks(GROUP));
             job.shared_if(rows.len() * kept.len() >= SHARED_WORK).for_each(
@@ -238,7 +264,7 @@ impl<'a, T: Real> KernelRows<'a, T> {
         };
         let ((weights, scale), batch) = (scaled::<T>(weights), BATCH.min(cache.capacity() / GROUP * GROUP));
         for (rows, weights) in rows.chunks(batch).zip(weights.chunks(batch)) {
-            let (slots, missing) = cache.reserve(rows);
+            let (slots, missing) = cache.reserve(run.job, rows)?;
             run.work.kernel_values += (missing.len() * packed.len) as u64;
             let job = shared::<T>(
                 run.job,

@@ -81,9 +81,9 @@ impl<T: Real> Smo<T> {
         let (zero, lowest) = (splat(simd, T::zero()), splat(simd, T::min_value()));
         // Two vectors a turn halve the chain of maxima.
         macro_rules! sweep {
-            (|$at:ident, $half:ident| $body:block) => {
-                let mut start = 0;
-                while start + 2 * lanes <= len {
+            ($range:expr, |$at:ident, $half:ident| $body:block) => {
+                let mut start = $range.start;
+                while start + 2 * lanes <= $range.end.min(len) {
                     for $half in 0..2 {
                         let $at = start + $half * lanes;
                         $body
@@ -92,16 +92,26 @@ impl<T: Real> Smo<T> {
                 }
             };
         }
+        let members = variables.groups()[group].clone();
+        let members = members.start / 32 * 32..members.end.next_multiple_of(32);
         let (mut i, mut j, mut change) = (0, 0, zero);
         for taken in 0..=most {
             let (row_i, row_j) = (&square.row(i)[..len], &square.row(j)[..len]);
             let mut highest: [Vector<S, T>; 2] = [lowest; 2];
-            sweep!(|at, half| {
-                let updated =
-                    T::fma(load(simd, &row_j[at..]) - load(simd, &row_i[at..]), change, load(simd, &g[at..]));
-                store(updated, &mut g[at..]);
-                highest[half] = highest[half]
-                    .max(T::tagged(updated + load(simd, &rising[at..]), load(simd, &tags[at..])));
+            macro_rules! updated {
+                ($at:ident) => {{
+                    let difference = load(simd, &row_j[$at..]) - load(simd, &row_i[$at..]);
+                    let updated = T::fma(difference, change, load(simd, &g[$at..]));
+                    store(updated, &mut g[$at..]);
+                    updated
+                }};
+            }
+            sweep!(members, |at, half| {
+                let rises = updated!(at) + load(simd, &rising[at..]);
+                highest[half] = highest[half].max(T::tagged(rises, load(simd, &tags[at..])));
+            });
+            sweep!(if group == 0 { members.end..len } else { 0..members.start }, |at, _half| {
+                updated!(at);
             });
             i = highest[0].max(highest[1]).reduce_max().index().min(square.len - 1);
             if taken == most {
@@ -111,7 +121,7 @@ impl<T: Real> Smo<T> {
             let least_curvature =
                 (half_i.abs() * T::of(4.0 * T::ROUNDING)).max(T::of(square.scale * T::ROUNDING.powi(2)));
             let (mut best, mut widest) = ([zero; 2], [zero; 2]);
-            sweep!(|at, half| {
+            sweep!(members, |at, half| {
                 let gap = (splat(simd, top) - (load(simd, &g[at..]) + load(simd, &falling[at..]))).max(zero);
                 let curvature = (load(simd, &half_diagonal[at..]) + half_i - load(simd, &row_i[at..]))
                     .max(least_curvature);
