@@ -13,7 +13,7 @@ from concurrent.futures import ProcessPoolExecutor
 import numpy as np
 from datasets import load
 
-from kernelrs import neighbors, neural_network, svm
+from kernelrs import _core, neighbors, neural_network, svm
 
 MODELS = {
     "SVC": lambda: svm.SVC(C=100, gamma=2),
@@ -40,15 +40,19 @@ def timed(call, *arguments):
         return time.perf_counter() - start
 
 
-def growth(name, rows, n_jobs=None):
+def growth(name, rows):
     """On the checkerboard; SVR fits a smooth wave over it. Includes predicting 10,000 rows."""
     X, y, X_test, y_test = load(None, "checkerboard", rows)
     if name == "SVR":
         y, y_test = (np.sin(np.pi * Z[:, 0]) * np.sin(np.pi * Z[:, 1]) for Z in (X, X_test))
-    model, before = MODELS[name]().set_params(n_jobs=n_jobs), peak_megabytes()
+    model, before = MODELS[name](), peak_megabytes()
+    shared = _core.shared_seconds()
     seconds = timed(lambda: model.fit(X, y).predict(X_test))
+    shared = _core.shared_seconds() - shared
     memory, score = peak_megabytes() - before, model.score(X_test, y_test)
-    line = f"{name} {rows:,} rows, n_jobs={n_jobs}: {seconds:.3g} s, {memory:.0f} MB more, score {score:.4f}"
+    line = f"{name} {rows:,} rows, {seconds:.3g} s, {memory:.0f} MB more, score {score:.4f}"
+    # Amdahl's share: of the time that one thread would take, the part outside the core's parallel loops.
+    line += f", serial {(seconds - shared) / (seconds + (_core.available_cores() - 1) * shared):.1%}"
     if name in ("SVC", "SVR"):
         line += f", {len(model.support_):,} support vectors, gap {model.kkt_gap_[0]:.1e}"
     return line
@@ -75,15 +79,13 @@ def noisy(name, rows):
     return f"{name}: {seconds:.3g} s, accuracy {accuracy:.4f}, {size:.2f} MB, one row {1e6 * latency:.0f} us"
 
 
-def wide(cache_size):
+def wide(kernel, cache_size):
     """What a fit adds to the peak, where the data and the cache are what count."""
-    X, y = curved(40_000, 0, features=400)
-    X[:, :5] *= 6
-    model, before = svm.SVC(cache_size=cache_size), peak_megabytes()
-    model.fit(X, y)
-    return (
-        f"{X.nbytes / 1e6:.0f} MB of input, cache_size={cache_size}: {peak_megabytes() - before:.0f} MB more"
-    )
+    X, y = curved(200_000, 0, features=400)
+    X[:, :5] += 2 * y[:, None]
+    model, before = svm.SVC(kernel=kernel, cache_size=cache_size), peak_megabytes()
+    cost = f"{timed(model.fit, X, y):.3g} s, {peak_megabytes() - before:.0f} MB more"
+    return f"{X.nbytes / 1e6:.0f} MB of input, {kernel}, cache_size={cache_size}: {cost}"
 
 
 def embedded(block, rows, features=256):
@@ -125,14 +127,14 @@ def cluster(distributed, n_blocks=24, rows=25_000, workers=4, limit=1e9):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["growth", "memory", "threads", "noisy", "cluster"])
+    parser.add_argument("study", choices=["growth", "memory", "noisy", "cluster"])
     parser.add_argument("--models", nargs="+")
     parser.add_argument("--rows", nargs="+", type=lambda text: int(float(text)))
     options = parser.parse_args()
     if options.study == "cluster":
         runs = [(cluster, False), (cluster, True)]
     elif options.study == "memory":
-        runs = [(wide, 1), (wide, 200)]
+        runs = [(wide, "linear", 200), (wide, "rbf", 1), (wide, "rbf", 200)]
     elif options.study == "noisy":
         runs = [
             (noisy, name, rows)
@@ -140,15 +142,8 @@ def main():
             for rows in options.rows or [2 * 10**6]
         ]
     else:
-        sizes, threads = (
-            ([10**4, 10**5, 10**6, 10**7], [None]) if options.study == "growth" else ([3 * 10**6], [1, 2])
-        )
-        runs = [
-            (growth, name, rows, n)
-            for name in options.models or MODELS
-            for rows in options.rows or sizes
-            for n in threads
-        ]
+        sizes = options.rows or [10**4, 10**5, 10**6, 10**7]
+        runs = [(growth, name, rows) for name in options.models or MODELS for rows in sizes]
     for run in runs:
         in_own_process(*run)
 

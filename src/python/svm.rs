@@ -281,13 +281,7 @@ impl SvmModel {
         output: &str,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let output = match output {
-            "pairs" => Output::Pairs,
-            "scores" => Output::Scores,
-            "label" => Output::Label,
-            "probabilities" => Output::Probabilities,
-            _ => return Err(PyValueError::new_err(format!("unknown output {output:?}"))),
-        };
+        let output = output_named(output)?;
         let x = x.view()?;
         let values = empty_matrix(py, x.n_rows(), self.0.width(output))?;
         let mut borrowed = values.readwrite();
@@ -295,6 +289,36 @@ impl SvmModel {
         let work = self.0.cost().saturating_mul(x.n_rows() + 1);
         jobs::run(py, threads, work, None, |job| self.0.apply(job, x, output, out))?;
         Ok(values)
+    }
+
+    /// As `apply`, from the pairs' decision values. `output` is "scores" or "label".
+    fn decide<'py>(
+        &self,
+        decisions: PyReadonlyArray2<'py, f64>,
+        output: &str,
+    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let (py, output, decisions) = (decisions.py(), output_named(output)?, decisions.as_array());
+        if decisions.ncols() != self.0.width(Output::Pairs) || output == Output::Probabilities {
+            return Err(PyValueError::new_err("the decision values do not match the model"));
+        }
+        let (values, mut scratch) = (empty_matrix(py, decisions.nrows(), self.0.width(output))?, Vec::new());
+        let mut borrowed = values.readwrite();
+        for (row, out) in
+            decisions.rows().into_iter().zip(borrowed.as_slice_mut()?.chunks_mut(self.0.width(output)))
+        {
+            self.0.decide(&row.to_vec(), output, &mut scratch, out);
+        }
+        Ok(values)
+    }
+}
+
+fn output_named(name: &str) -> PyResult<Output> {
+    match name {
+        "pairs" => Ok(Output::Pairs),
+        "scores" => Ok(Output::Scores),
+        "label" => Ok(Output::Label),
+        "probabilities" => Ok(Output::Probabilities),
+        _ => Err(PyValueError::new_err(format!("unknown output {name:?}"))),
     }
 }
 

@@ -93,7 +93,7 @@ impl Training<'_> {
         let (mut rng, mut members) = (fastrand::Rng::with_seed(seed), Vec::new());
         for class in self.members(classes) {
             let first = members.len();
-            members.extend(class);
+            members.extend(class.filter(|&(_, point)| points.weights[point] > 0.0));
             rng.shuffle(&mut members[first..]);
         }
         // A callback's stop leaves the folds one round each.
@@ -115,7 +115,8 @@ impl Training<'_> {
             .enumerate()
             .map(|(position, &(_, point))| folds[position % FOLDS].decision(point))
             .collect();
-        let (first, second) = decisions.split_at(self.classes[classes[0]].members.len());
+        let (first, second) =
+            decisions.split_at(members.partition_point(|&(_, point)| points.targets[point] > 0.0));
         Ok((Sigmoid::fit(first, second), folds.iter().any(|fold| fold.stop == Stop::MaxTime)))
     }
 

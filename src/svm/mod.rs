@@ -12,6 +12,7 @@ mod probability;
 mod radius;
 pub mod solver;
 mod stored;
+mod subsample;
 mod train;
 
 pub use formulation::Formulation;

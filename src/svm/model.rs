@@ -295,17 +295,20 @@ impl Model {
                     decisions.iter().all(|value| value.is_finite()),
                     "The kernel's values are too large or undefined on X."
                 );
-                match output {
-                    Output::Pairs => out.copy_from_slice(decisions),
-                    Output::Label => {
-                        out[0] = self.sure_label(|pair| (decisions[pair], -1.0)).unwrap_or(0) as f64
-                    }
-                    Output::Scores => scores(decisions, &mut scratch, out),
-                    Output::Probabilities => couple(&self.sigmoids, decisions, &mut scratch, out),
-                }
+                self.decide(decisions, output, &mut scratch, out);
             }
             Ok(())
         })
+    }
+
+    /// Turns one query's decision values, which are finite, into its output.
+    pub fn decide(&self, decisions: &[f64], output: Output, scratch: &mut Vec<f64>, out: &mut [f64]) {
+        match output {
+            Output::Pairs => out.copy_from_slice(decisions),
+            Output::Label => out[0] = self.sure_label(|pair| (decisions[pair], -1.0)).unwrap_or(0) as f64,
+            Output::Scores => scores(decisions, scratch, out),
+            Output::Probabilities => couple(&self.sigmoids, decisions, scratch, out),
+        }
     }
 
     /// The label, unless it could change within the errors. `decision` gives a pair's value and its error.

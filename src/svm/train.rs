@@ -112,6 +112,13 @@ pub struct Outcome {
     pub work: Work,
 }
 
+impl Outcome {
+    /// A subsample's model has no gap on the whole problem, and is no point from which to go on.
+    fn can_resume(&self) -> bool {
+        self.stop == Stop::MaxTime && self.gap.is_finite()
+    }
+}
+
 pub struct Fit {
     /// By class, then by row.
     pub support: Vec<u32>,
@@ -193,8 +200,7 @@ impl<'a> Training<'a> {
         let (finished, stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
         let mut solved: Vec<Option<Pair>> = problems.iter().map(|_| None).collect();
         loop {
-            let is_pending =
-                |pair: &Option<Pair>| pair.as_ref().is_none_or(|pair| pair.outcome.stop == Stop::MaxTime);
+            let is_pending = |pair: &Option<Pair>| pair.as_ref().is_none_or(|pair| pair.outcome.can_resume());
             let pending: Vec<_> =
                 solved.iter_mut().enumerate().filter(|(_, pair)| is_pending(pair)).collect();
             let count = pending.len();
@@ -319,7 +325,8 @@ impl<'a> Training<'a> {
         let start = guess
             .as_ref()
             .map_or(Start::Cold, |(coefficients, bound)| Start::Guess { coefficients, bound: *bound });
-        let machine = formulation.train(job, &self.grams, &points, start, limits, workspace)?;
+        let (points, machine) =
+            formulation.train_in_time(job, &self.grams, points, start, limits, workspace)?;
         self.finish(job, index, (formulation, &points, &machine), limits, workspace)
     }
 }

@@ -30,13 +30,15 @@ def samples(kind, n, seed=0):
         "bits": lambda: mostly_zero(np.ones((n, 130)), 0.03),
         "sparse": lambda: mostly_zero(rng.random((n, 70)), 0.05),
         "wide": lambda: mostly_zero(rng.random((n, 700)), 0.015),
+        # Every 512th word is common, so that common words share buckets with each other and with rare ones.
+        "text": lambda: mostly_zero(rng.random((n, 3000)), np.where(np.arange(3000) % 512, 1e-4, 0.4)),
     }[kind]()
     if kind != "raised counts":
         X[n // 2] = 0
     return X
 
 
-KINDS = ["narrow", "dense", "pixels", "counts", "raised counts", "bits", "sparse", "wide"]
+KINDS = ["narrow", "dense", "pixels", "counts", "raised counts", "bits", "sparse", "wide", "text"]
 
 
 def all_kernels(X):
@@ -82,7 +84,9 @@ def test_every_kernel_conforms(kind, dtype):
 
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
-@pytest.mark.parametrize(("kind", "n"), [("narrow", 601), ("dense", 421), ("pixels", 421), ("wide", 1100)])
+@pytest.mark.parametrize(
+    ("kind", "n"), [("narrow", 601), ("dense", 421), ("pixels", 421), ("wide", 1100), ("text", 1100)]
+)
 def test_many_bands_give_the_same_bits_on_any_number_of_threads(kind, n, dtype):
     X = samples(kind, n).astype(dtype)
     kernel = k.RBF(1 / (X.shape[1] * X.var()))

@@ -63,6 +63,30 @@ def test_wrong_labels_do_not_take_over_a_fit_that_runs_out_of_time(model):
     assert np.mean((model.predict(X) > 0.5) == y) > 0.95
 
 
+@pytest.mark.parametrize("model", [NuSVC(probability=True), NuSVR(), OneClassSVM()], ids=repr)
+def test_a_nu_form_without_time_for_its_first_gradient_fits_a_subsample(model):
+    X, y = blobs(40_000, 10, spread=0.4)
+    flipped = y ^ (np.random.default_rng(0).random(len(y)) < 0.1)
+    with pytest.warns(ConvergenceWarning, match="max_time.*random subsample"):
+        model = clone(model).set_params(max_time=1e-9).fit(X, flipped)
+    assert model._kernel_values < len(X) ** 2 / 20 and model.kkt_gap_[0] == np.inf
+    if isinstance(model, OneClassSVM):
+        assert_allclose(np.mean(model.predict(X) < 0), model.nu, atol=0.07)
+    else:
+        assert np.mean((model.predict(X) > 0.5) == y) > 0.95
+    if isinstance(model, NuSVC):
+        assert_allclose(model.predict_proba(X)[y == 1, 1].mean(), 0.9, atol=0.06)
+
+
+def test_a_warm_start_that_runs_out_of_time_keeps_its_good_model():
+    X, y = blobs(20_000, 10, spread=0.4)
+    flipped = y ^ (np.random.default_rng(0).random(len(y)) < 0.1)
+    model = SVC(warm_start=True).fit(X[:1000], flipped[:1000])
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model.set_params(max_time=1e-9).fit(X, flipped)
+    assert model.score(X, y) > 0.95
+
+
 def test_subsamples_under_a_time_limit_lead_to_the_same_optimum():
     # Costly enough that the limit could bind, and so easy that it does not.
     X, y = blobs(40_000, 100, spread=0.2)

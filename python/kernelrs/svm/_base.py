@@ -259,6 +259,8 @@ class BaseSVM(ProgressMixin, Estimator):
     def _explain(self, early_stop: str) -> str:
         scaling = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
         gap = f"The optimality gap is {self.kkt_gap_.max():.3g}, against tol={self.tol:g}."
+        if np.isinf(self.kkt_gap_).any():
+            gap = "The model is that of a random subsample."
         if early_stop == "max_iter":
             return f"Solver terminated early (max_iter={self.max_iter}).  {scaling} {gap}"
         if early_stop == "callback":

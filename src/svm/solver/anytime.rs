@@ -3,6 +3,7 @@
 //! The descent takes the worst violators first, and on noisy data those are the wrong labels: stopped early,
 //! it can be no better than chance. The optimum of a random subsample is a feasible point that is a good model.
 //! So growing subsamples come first, the descent goes on from the last, and the better of the two is kept.
+//! A warm start takes the subsample's place.
 
 use std::time::Instant;
 
@@ -27,18 +28,15 @@ pub fn solve_in_time(
     limits: Limits,
     workspace: &mut Workspace,
 ) -> Result<Solution> {
-    let len = problem.samples.len();
-    let whole_matrix = (len as f64).powi(2) * grams.double.shape().cost as f64 / 16.0 / SLOW_PACE;
-    let is_cold = start.1.is_none() && start.0.iter().all(|&b| b == 0.0);
-    let may_bind =
-        |deadline: &Instant| deadline.saturating_duration_since(Instant::now()).as_secs_f64() < whole_matrix;
-    let Some(deadline) = limits.deadline.filter(may_bind).filter(|_| is_cold && len >= 4 * FIRST_SUBSAMPLE)
-    else {
+    let Some(subsamples) = Subsamples::within(limits, grams, problem.samples.len()) else {
         return solve(job, grams, problem, start, tolerance, limits, workspace);
     };
-    let (b, mut work) = subsample_optimum(job, grams, problem, limits, deadline)?;
+    let (deadline, mut work) = (subsamples.deadline, Work::default());
+    let is_cold = start.1.is_none() && start.0.iter().all(|&b| b == 0.0);
+    let start =
+        if is_cold { (subsample_optimum(job, grams, problem, &subsamples, &mut work)?, None) } else { start };
     let mut modest =
-        solve(job, grams, problem, (b, None), tolerance, Limits { max_steps: 0, ..limits }, workspace)?;
+        solve(job, grams, problem, start, tolerance, Limits { max_steps: 0, ..limits }, workspace)?;
     work += modest.work;
     if Instant::now() < deadline {
         let limits = Limits { max_steps: limits.max_steps.saturating_sub(work.steps), ..limits };
@@ -53,47 +51,86 @@ pub fn solve_in_time(
     Ok(Solution { work, ..modest })
 }
 
-/// Doubles a subsample while there is time for it, and for its support vectors' product with all samples.
+/// Nested random subsamples of a problem's points, each twice the last.
+pub struct Subsamples {
+    ranks: Vec<u32>,
+    limits: Limits,
+    deadline: Instant,
+}
+
+impl Subsamples {
+    /// None unless the time limit could bind.
+    pub fn within(limits: Limits, grams: &Grams, len: usize) -> Option<Self> {
+        let whole_matrix = (len as f64).powi(2) * grams.double.shape().cost as f64 / 16.0 / SLOW_PACE;
+        let deadline = limits
+            .deadline
+            .filter(|&deadline| len >= 4 * FIRST_SUBSAMPLE && seconds_until(deadline) < whole_matrix)?;
+        let mut ranks = all(len);
+        fastrand::Rng::with_seed(0).shuffle(&mut ranks);
+        Some(Self { ranks, limits, deadline })
+    }
+
+    pub fn holds(&self, size: usize, point: usize) -> bool {
+        (self.ranks[point] as usize) < size
+    }
+
+    /// Doubles the size while there is time for it, and for its support vectors' product with all points.
+    /// `solve` returns its work, and its number of support vectors if it converged.
+    ///
+    /// Returns the last size that converged, or None if time would have allowed the whole problem.
+    pub fn grow(
+        &self,
+        work: &mut Work,
+        mut solve: impl FnMut(usize, Limits) -> Result<(Work, Option<usize>)>,
+    ) -> Result<Option<usize>> {
+        let len = self.ranks.len();
+        for size in (0..).map(|doublings| FIRST_SUBSAMPLE << doublings).take_while(|size| 2 * size <= len) {
+            let (started, deadline) = (Instant::now(), (size > FIRST_SUBSAMPLE).then_some(self.deadline));
+            let max_steps = self.limits.max_steps.saturating_sub(work.steps);
+            let (spent, support) =
+                solve(size, Limits { report_rounds: false, max_steps, deadline, ..self.limits })?;
+            *work += spent;
+            let Some(support) = support else { return Ok(Some(FIRST_SUBSAMPLE.max(size / 2))) };
+            // Twice the samples take about five times as long, and may have twice the support vectors.
+            let passes = 2.0 * support as f64 * len as f64 / spent.kernel_values.max(1) as f64;
+            let product = passes.min(len as f64 / size as f64);
+            if started.elapsed().as_secs_f64() * (5.0 + product / 2.0) > seconds_until(self.deadline) {
+                return Ok(Some(size));
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn seconds_until(deadline: Instant) -> f64 {
+    deadline.saturating_duration_since(Instant::now()).as_secs_f64()
+}
+
+/// The optimum of the largest subsample that there is time for.
 fn subsample_optimum(
     job: Job,
     grams: &Grams,
     problem: &Problem,
-    limits: Limits,
-    deadline: Instant,
-) -> Result<(Vec<f64>, Work)> {
-    let (variables, len) = (&problem.variables, problem.samples.len());
-    let mut ranks = all(len);
-    fastrand::Rng::with_seed(0).shuffle(&mut ranks);
-    let tolerance = Tolerance::Absolute(limits.tol.max(ROUGH_SHARE * spread(job, &variables.g)?));
-    let (mut b, mut work, mut workspace) =
-        (vec![0.0; variables.len()], Work::default(), Workspace::default());
-    for size in (0..).map(|doublings| FIRST_SUBSAMPLE << doublings).take_while(|size| 2 * size <= len) {
-        let (started, is_first) = (Instant::now(), size == FIRST_SUBSAMPLE);
-        let mut members = all(variables.len());
-        members.retain(|&member| (ranks[variables.column[member as usize] as usize] as usize) < size);
-        let (part, columns) = variables.part(job, &members, len)?;
-        let samples = gather(&problem.samples, &columns);
-        let part = Problem { samples, variables: part, sums: [0.0; 2] };
-        let max_steps = limits.max_steps.saturating_sub(work.steps);
-        let limits =
-            Limits { report_rounds: false, max_steps, deadline: (!is_first).then_some(deadline), ..limits };
-        let solution =
+    subsamples: &Subsamples,
+    work: &mut Work,
+) -> Result<Vec<f64>> {
+    let variables = &problem.variables;
+    let tolerance = Tolerance::Absolute(subsamples.limits.tol.max(ROUGH_SHARE * spread(job, &variables.g)?));
+    let (mut b, mut workspace) = (vec![0.0; variables.len()], Workspace::default());
+    subsamples.grow(work, |size, limits| {
+        let members =
+            job.filter(variables.len(), |v| subsamples.holds(size, variables.column[v] as usize))?;
+        let (part, columns) = variables.part(job, &members, problem.samples.len())?;
+        let part = Problem { samples: gather(&problem.samples, &columns), variables: part, sums: [0.0; 2] };
+        let Solution { state, stop, work, .. } =
             solve(job, grams, &part, (gather(&b, &members), None), tolerance, limits, &mut workspace)?;
-        work += solution.work;
-        if solution.stop != Stop::Converged {
-            break;
+        if stop != Stop::Converged {
+            return Ok((work, None));
         }
-        members.iter().zip(&solution.state.b).for_each(|(&member, &value)| b[member as usize] = value);
-        // Twice the samples take about five times as long, and may have twice the support vectors.
-        let (seconds, support) = (started.elapsed().as_secs_f64(), b.iter().filter(|&&b| b != 0.0).count());
-        let product = seconds
-            * (2.0 * support as f64 * len as f64 / solution.work.kernel_values.max(1) as f64)
-                .min(len as f64 / size as f64);
-        if 5.0 * seconds + product / 2.0 > deadline.saturating_duration_since(Instant::now()).as_secs_f64() {
-            break;
-        }
-    }
-    Ok((b, work))
+        members.iter().zip(&state.b).for_each(|(&member, &value)| b[member as usize] = value);
+        Ok((work, Some(state.b.iter().filter(|&&b| b != 0.0).count())))
+    })?;
+    Ok(b)
 }
 
 /// |w|^2 / 2 plus the weighted losses. Without bounds, the losses alone decide.

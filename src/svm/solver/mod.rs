@@ -25,7 +25,7 @@ mod run;
 mod selection;
 mod smo;
 
-pub use anytime::solve_in_time;
+pub use anytime::{Subsamples, solve_in_time};
 pub use certificate::{Solution, State, Workspace, resume, solve};
 pub use path::{Route, Trail};
 pub use policy::Policy;
