@@ -8,6 +8,7 @@ pub mod matrix;
 
 pub mod kernel;
 
+pub mod algebra;
 pub mod neighbors;
 pub mod network;
 pub mod svm;

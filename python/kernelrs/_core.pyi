@@ -4,6 +4,7 @@ from typing import Any, TypeAlias, final
 import numpy as np
 from numpy.typing import NDArray
 
+from kernelrs._core_algebra import *  # noqa: F403
 from kernelrs._core_facade import *  # noqa: F403
 from kernelrs._core_formats import *  # noqa: F403
 from kernelrs._core_neighbors import *  # noqa: F403

@@ -1,5 +1,6 @@
 //! The bindings: they borrow arrays, release the GIL and turn errors into exceptions.
 
+mod algebra;
 mod arrays;
 mod estimate;
 mod formats;
@@ -76,6 +77,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
     module.add_function(wrap_pyfunction!(shared_seconds, module)?)?;
+    algebra::register(module)?;
     formats::register(module)?;
     triangle::register(module)?;
     kernel::register(module)?;

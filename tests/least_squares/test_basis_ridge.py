@@ -74,7 +74,10 @@ def test_solutions_and_leave_one_out_match_refits(kernel, kernel_penalty):
             u, b = problem.solve(ridge)
             expected = naive_fit(kernel, WEIGHTS, ridge, kernel_penalty)
             assert_allclose(bound.block(X, 1) @ u + b, expected, atol=1e-5)
-        residuals = problem.loo_residuals()
+        residuals = [problem.loo_residuals(index) for index in range(2)]
+    assert_allclose(
+        problem.loo_errors(), np.average(np.square(residuals).mean(axis=2), 1, WEIGHTS), rtol=1e-6
+    )
     for ridge, found in zip(ridges, residuals, strict=True):
         for row in (0, 301, 599):
             refit = naive_fit(kernel, WEIGHTS * (np.arange(600) != row), ridge, kernel_penalty)

@@ -4,18 +4,48 @@ With F = K(X, basis), minimise sum_i w_i |y_i - F_i u - b|^2 + ridge u'Pu, where
 P is the identity or K(basis, basis). One pass over bands of F gathers the centred normal equations.
 """
 
-from collections.abc import Iterator, Sequence
+import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import blas, lapack, qr
+from sklearn.utils import check_random_state
 
+from kernelrs import _core
 from kernelrs._algebra.memory import require_square_matrices
-from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply, resolvable
+from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply, resolvable, squarable
+from kernelrs._algebra.scores import SignedTargets, Targets
 from kernelrs._validation import Doubles, Matrix
-from kernelrs.kernels._bound import BoundKernel, bands
+from kernelrs.kernels._bound import BoundKernel, affine, bands, linear_product, take_rows
 
 # The share of the ridge that rounding in the normal equations may reach.
 _ROUNDING_ALLOWED = 1e-6
+# Rows from which a mean is guessed.
+_SURVEYED = 64
+# Draws for each row of a basis, before all the rows are searched for distinct ones.
+_DRAWS = 8
+
+
+def draw_basis(X: Matrix, weights: Doubles, size: int, random_state: Any, threads: int) -> NDArray[np.intp]:
+    """Up to `size` distinct rows, drawn in proportion to their weights, in ascending order."""
+    rng, width = check_random_state(random_state), X.shape[1]
+    # Rows that a random direction cannot tell apart are equal, to within the rounding of any kernel.
+    direction = np.sin(np.arange(1.0, width + 1) ** 2)[:, None] / (2 * width)
+    project = linear_product(direction, origin=X[weights.argmax()] if isinstance(X, np.ndarray) else None)
+    if len(weights) > _DRAWS * size:
+        drawn = rng.randint(len(weights), size=_DRAWS * size).astype(np.intp)
+        drawn = drawn[rng.random_sample(len(drawn)) < weights[drawn] / weights.max()]
+        first = np.unique(project(take_rows(X, drawn), threads), return_index=True)[1]
+        if len(first) >= size:
+            return np.sort(drawn[np.sort(first)[:size]])
+    rows = np.flatnonzero(weights)
+    _, first, copies = np.unique(project(X, threads)[rows, 0], return_index=True, return_inverse=True)
+    totals = np.bincount(first[copies], weights[rows])
+    first.sort()
+    waits = np.log(rng.exponential(size=len(first))) - np.log(totals[first])
+    return np.sort(rows[first[np.argsort(waits)[:size]]])
 
 
 class BasisRidge:
@@ -28,7 +58,7 @@ class BasisRidge:
         self,
         bound: BoundKernel,
         X: Matrix,
-        targets: Doubles,
+        targets: Targets,
         weights: Doubles,
         ridges: Sequence[float],
         threads: int,
@@ -36,86 +66,112 @@ class BasisRidge:
         kernel_penalty: bool = False,
     ) -> None:
         require_square_matrices(bound.size, 4 if kernel_penalty else 3, "Use a smaller basis (n_basis).")
-        self._bound, self._X, self._weights, self._threads = bound, X, weights, threads
-        self._least = 0.0
-        self._target_mean = np.average(targets, axis=0, weights=weights)
-        self._targets = targets - self._target_mean
+        self._bound, self._X, self._targets, self._weights = bound, X, targets, weights
+        self._total, self._least, self._threads = weights.sum(), 0.0, threads
         self._spectrum: Spectrum | None = None
         # The change of variables that makes P the identity is applied to the sums if they can bear it, and
         # otherwise to each band, which takes twice as long but does not square the condition number.
-        self._whitening = self._band_whitening = None
+        self._whitening, whitens_bands = None, False
         if kernel_penalty:
             gram = bound.gram(X, threads)
             largest = max(gram.max(), -gram.min())
-            self._least = 4 * EPSILON * largest * weights.sum()
+            self._least = 4 * EPSILON * largest * self._total
             self._whitening = _inverse_root(gram, largest)
-            rounding = EPSILON * weights.sum() * np.square(largest * self._whitening).sum()
-            if rounding > _ROUNDING_ALLOWED * min(ridges):
-                self._band_whitening = self._whitening
+            rounding = EPSILON * self._total * np.square(largest * self._whitening).sum()
+            whitens_bands = rounding > _ROUNDING_ALLOWED * min(ridges)
         self._ridges = [max(ridge, self._least) for ridge in ridges]
-        self._gather()
+        self._gather(self._whitening if whitens_bands else None)
+        if self._whitening is not None and not whitens_bands:
+            half = blas.dtrmm(1.0, self._whitening, self._scatter, lower=True, overwrite_b=True)
+            self._scatter = blas.dtrmm(
+                1.0, self._whitening, half, side=1, lower=True, trans_a=1, overwrite_b=True
+            )
+            self._cross = multiply(self._whitening, self._cross)
+            self._drift = blas.dtrmv(self._whitening, self._drift, lower=True)
 
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]:
         """u, of shape (basis size, n_outputs), and b."""
-        ridge = resolvable(ridge, self._least)
-        if self._spectrum is None:
-            coefficients = factorise(self._scatter.copy("F"), ridge).times(self._cross)
-        else:
-            coefficients = self._spectrum.solve(self._cross, [ridge])[0]
-        original = coefficients if self._whitening is None else multiply(self._whitening.T, coefficients)
-        seen = original if self._band_whitening is None else coefficients
-        return original, self._target_mean - self._mean @ seen
+        return self._solution(resolvable(ridge, self._least))
 
-    def loo_residuals(self) -> Doubles:
-        """Each target less its prediction by a fit without it, of shape (n_ridges, n_samples, n_outputs)."""
-        spectrum = self._spectrum = self._spectrum or Spectrum(self._scatter.copy("F"))
-        gains, solutions = spectrum.gains(self._ridges), spectrum.coordinates(self._cross, self._ridges)
-        rotation = spectrum.vectors
-        if self._whitening is not None and self._band_whitening is None:
-            rotation = multiply(self._whitening.T, rotation)
-        residuals = np.empty((len(self._ridges), *self._targets.shape))
-        for rows, band in self._bands():
-            band -= self._mean
-            scores = multiply(band, rotation)
-            fitted = multiply(scores, solutions).reshape(len(band), len(self._ridges), -1)
-            variance = multiply(np.square(scores, out=scores), gains) + 1 / self._weights.sum()
-            slack = np.maximum(1 - self._weights[rows, None] * variance, EPSILON)
-            residuals[:, rows] = ((self._targets[rows, None] - fitted) / slack[:, :, None]).swapaxes(0, 1)
+    def loo_errors(self) -> Doubles:
+        """For each ridge, the weighted mean square of `loo_residuals`."""
+        return self._leave_out[0]
+
+    def loo_residuals(self, index: int) -> Doubles:
+        """For one of the ridges, each target less its prediction by a fit without it."""
+        slacks, (coefficients, intercepts) = self._leave_out[1], self._solution(self._ridges[index])
+        residuals = self._bound.product(coefficients, self._threads)(self._X, self._threads)
+        for rows in bands(*residuals.shape):
+            residuals[rows] = (self._targets[rows] - intercepts - residuals[rows]) / slacks[rows, index, None]
         return residuals
 
-    def _bands(self) -> Iterator[tuple[slice, Doubles]]:
-        for rows in bands(self._X.shape[0], self._bound.size):
-            band = self._bound.block(self._X[rows], self._threads)
-            if self._band_whitening is not None:
-                band = blas.dtrmm(1.0, self._band_whitening, band.T, lower=True, overwrite_b=True).T
-            yield rows, band
+    def _solution(self, ridge: float) -> tuple[Doubles, Doubles]:
+        if self._spectrum is None:
+            white = factorise(self._scatter.copy("F"), ridge).times(self._cross)
+        else:
+            white = self._spectrum.solve(self._cross, [ridge])[0]
+        coefficients = self._unwhitened(white)
+        return coefficients, self._target_mean - self._drift @ white - self._shift @ coefficients
 
-    def _gather(self) -> None:
-        size, roots, total = self._bound.size, np.sqrt(self._weights)[:, None], self._weights.sum()
-        right = np.hstack([roots, roots * self._targets])
-        scatter, sums, shift = np.zeros((size, size), order="F"), np.zeros((size, right.shape[1])), None
-        for rows, band in self._bands():
-            if not roots[rows].any():
-                continue
-            # Sums about a point near the mean do not cancel when they are centred.
-            if shift is None:
-                shift = np.einsum("i,ij->j", self._weights[rows] / self._weights[rows].sum(), band)
-            band -= shift
-            if (roots[rows] != 1).any():
-                band *= roots[rows]
-            scatter = blas.dsyrk(1.0, band.T, 1.0, scatter, overwrite_c=True)
-            sums += multiply(band.T, right[rows])
-        drift = sums[:, 0] / total
-        scatter = blas.dsyr(-total, drift, a=scatter, overwrite_a=True)
-        scatter += np.triu(scatter, 1).T
-        if not np.isfinite(scatter).all():
-            raise ValueError("The kernel's values are too large to square. Scale the data.")
-        self._mean, self._cross = shift + drift, sums[:, 1:]
-        if self._whitening is not None and self._band_whitening is None:
-            scatter = blas.dtrmm(1.0, self._whitening, scatter, lower=True, overwrite_b=True)
-            scatter = blas.dtrmm(1.0, self._whitening, scatter, side=1, lower=True, trans_a=1)
-            self._cross = multiply(self._whitening, self._cross)
-        self._scatter = scatter
+    def _unwhitened(self, columns: Doubles) -> Doubles:
+        return columns if self._whitening is None else multiply(self._whitening.T, columns)
+
+    @functools.cached_property
+    def _leave_out(self) -> tuple[Doubles, Doubles]:
+        """Each ridge's error, and one less each sample's leverage, with a column per ridge."""
+        spectrum = self._spectrum = Spectrum(self._scatter.copy("F"))
+        (n_samples, n_outputs), n_ridges, size = self._targets.shape, len(self._ridges), self._bound.size
+        rotate = affine(self._unwhitened(spectrum.vectors), -self._drift @ spectrum.vectors, self._shift)
+        fit = affine(spectrum.coordinates(self._cross, self._ridges), np.tile(self._target_mean, n_ridges))
+        on_squares = np.vstack([np.zeros((size, n_ridges)), spectrum.gains(self._ridges)])
+        variance = affine(on_squares, 1 / self._total, np.zeros(size))
+        errors, slacks = np.zeros(n_ridges), np.empty((n_samples, n_ridges))
+        for rows in bands(n_samples, max(size, n_ridges * n_outputs)):
+            scores = rotate.values(self._bound.block(self._X[rows], self._threads), self._threads)
+            weights = self._weights[rows]
+            np.maximum(
+                1 - weights[:, None] * variance.values(scores, self._threads), EPSILON, out=slacks[rows]
+            )
+            misses = fit.values(scores, self._threads).reshape(len(scores), n_ridges, n_outputs)
+            misses -= self._targets[rows][:, None]
+            misses /= slacks[rows, :, None]
+            errors += np.einsum("irk,irk,i->r", misses, misses, weights / self._total)
+        return errors / n_outputs, slacks
+
+    def _gather(self, whitening: Doubles | None) -> None:
+        """The centred sums, and the drift from `_shift` to the mean, of the bands after `whitening`."""
+        size, targets, threads = self._bound.size, self._targets, self._threads
+        # Sums about a point near the mean do not cancel when they are centred.
+        surveyed = np.append(
+            self._weights.argmax(), np.arange(0, targets.shape[0], 1 + targets.shape[0] // _SURVEYED)
+        )
+        shares = self._weights[surveyed] / self._weights[surveyed[0]]
+        self._shift = _mean(self._bound.block(take_rows(self._X, surveyed), threads), shares)
+        target_shift = _mean(targets[surveyed], shares)
+        whiten = None if whitening is None else affine(whitening.T, origin=self._shift)
+        equations = _core.NormalEquations(
+            [0.0] * size if whiten else self._shift.tolist(), target_shift.tolist()
+        )
+        for rows in bands(targets.shape[0], size):
+            band = self._bound.block(self._X[rows], threads)
+            equations.add(
+                whiten.values(band, threads) if whiten else band,
+                (targets.labels[rows], targets.classes.start)
+                if isinstance(targets, SignedTargets)
+                else np.require(targets[rows], float, "A"),
+                np.require(self._weights[rows], float, "A"),
+                threads=threads,
+            )
+        sums = squarable(equations.sums(threads=threads))
+        means = sums[size] / self._total
+        centred = blas.dger(-1.0, means, sums[size, :size], a=sums[:size].T, overwrite_a=True)
+        self._drift, self._target_mean = means[:size], target_shift + means[size + 1 :]
+        self._scatter, self._cross = np.asfortranarray(centred[:size]), centred[size + 1 :].T.copy()
+
+
+def _mean(rows: Doubles, weights: Doubles) -> Doubles:
+    """Exact for a constant column."""
+    return np.asarray(rows[0] + np.einsum("i,ij->j", weights / weights.sum(), rows - rows[0]))
 
 
 def _inverse_root(gram: Doubles, largest: float) -> Doubles:

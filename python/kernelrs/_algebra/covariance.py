@@ -12,7 +12,7 @@ from scipy.linalg import blas, lapack
 from kernelrs import _parameters as rules
 from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._validation import Doubles, Matrix, finite_doubles
-from kernelrs.kernels._bound import dense_doubles
+from kernelrs.kernels._bound import dense_doubles, take_rows
 
 SHRINKAGE = rules.NONE | rules.one_of("auto") | rules.number(0, 1, "[]")
 # The least variance of a feature within a class, as a share of its variance over all classes.
@@ -71,7 +71,7 @@ def centred_class(
     X: Matrix, rows: NDArray[np.intp], weights: Doubles, mean: Doubles | None = None
 ) -> tuple[Doubles, Doubles]:
     """The mean of some rows, unless given, and their deviations from it times the roots of their weights."""
-    deviations = dense_doubles(X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows])
+    deviations = dense_doubles(take_rows(X, rows))
     weights = weights[rows]
     if mean is None:
         # Differences from one row are exact for a constant feature.

@@ -5,6 +5,7 @@ c_i / (M^-1)_ii (Cawley and Talbot, 2004). M is indefinite, so the work is done 
 S = diag(s) holds the roots of the weights.
 """
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -55,8 +56,17 @@ class DualRidge:
         index = self._ridges.index(resolvable(ridge, self._least))
         return self._roots * self._scaled[index], self._target_mean + self._intercepts[index, 0]
 
-    def loo_residuals(self) -> Doubles:
-        """Each target less its prediction by a fit without it, of shape (n_ridges, n_samples, n_outputs)."""
+    def loo_errors(self) -> Doubles:
+        """For each ridge, the weighted mean square of `loo_residuals`."""
+        weights = np.square(self._roots[:, 0])
+        return np.asarray(np.square(self._residuals).mean(axis=2) @ (weights / weights.sum()))
+
+    def loo_residuals(self, index: int) -> Doubles:
+        """For one of the ridges, each target less its prediction by a fit without it."""
+        return np.asarray(self._residuals[index])
+
+    @functools.cached_property
+    def _residuals(self) -> Doubles:
         if self._spectrum is None:
             diagonals = self._inverse.diagonal()[None]
         else:

@@ -4,14 +4,16 @@ from typing import Any, ClassVar, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from sklearn.utils import check_random_state
+from sklearn.base import ClassifierMixin
 
 from kernelrs import _parameters as rules
+from kernelrs._algebra.basis import draw_basis
 from kernelrs._algebra.memory import require_square_matrices
+from kernelrs._algebra.scores import decided
 from kernelrs._estimator import Estimator
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
-from kernelrs.kernels._bound import BoundKernel, Product, finite_samples
+from kernelrs.kernels._bound import BoundKernel, Product, bands, finite_samples
 from kernelrs.kernels._leaves import GAMMA
 from kernelrs.kernels._names import KERNEL, is_precomputed
 
@@ -29,15 +31,15 @@ class Path(Protocol):
 
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]: ...
 
-    def loo_residuals(self) -> Doubles: ...
+    def loo_errors(self) -> Doubles: ...
+
+    def loo_residuals(self, index: int) -> Doubles: ...
 
 
-def choose_by_loo(path: Path, weights: Doubles) -> tuple[int, Doubles, Doubles]:
-    """The position of the best ridge, its residuals, and each ridge's mean squared leave-one-out error."""
-    residuals = path.loo_residuals()
-    errors = np.square(residuals).mean(axis=2) @ weights / weights.sum()
-    best = int(np.nan_to_num(errors, nan=np.inf).argmin())
-    return best, residuals[best], errors
+def choose_by_loo(path: Path) -> tuple[int, Doubles]:
+    """The position of the best ridge, and each ridge's mean squared leave-one-out error."""
+    errors = path.loo_errors()
+    return int(np.nan_to_num(errors, nan=np.inf).argmin()), errors
 
 
 class KernelModel(Estimator):
@@ -59,11 +61,14 @@ class KernelModel(Estimator):
     _offsets: Doubles
 
     def _choose_support(self, X: Matrix, y: NDArray[Any], weights: Doubles) -> None:
-        """Takes the samples of positive weight, or `n_basis` of them."""
-        threads, support = thread_count(self.n_jobs), np.flatnonzero(weights)
-        if self.n_basis is not None and self.n_basis < len(support):
-            support = np.sort(check_random_state(self.random_state).permutation(support)[: self.n_basis])
-        bound = BoundKernel.fit(self, finite_samples(X, threads), y, weights, threads).select(support)
+        """Takes the samples of positive weight, or `n_basis` distinct ones."""
+        threads = thread_count(self.n_jobs)
+        bound = BoundKernel.fit(self, finite_samples(X, threads), y, weights, threads)
+        if self.n_basis is None:
+            support = np.flatnonzero(weights)
+        else:
+            support = draw_basis(X, weights, self.n_basis, self.random_state, threads)
+        bound = bound.select(support)
         self.kernel_, self.support_ = bound.kernel, support
         self.support_vectors_ = np.empty((0, 0)) if is_precomputed(bound.kernel) else bound.basis
 
@@ -88,3 +93,26 @@ class KernelModel(Estimator):
         tags.input_tags.sparse = True
         tags.input_tags.pairwise = is_precomputed(self.kernel)
         return tags
+
+
+class OneAgainstRest(ClassifierMixin, KernelModel):
+    """A model with an output per class, or one for two classes."""
+
+    classes_: NDArray[Any]
+
+    def decision_function(self, X: MatrixLike) -> Doubles:
+        """Of shape (n_samples,) and positive for the second class of two, or else a column per class."""
+        return self._shaped(self._outputs(X))
+
+    def predict(self, X: MatrixLike) -> NDArray[Any]:
+        """The class of greatest decision value."""
+        product: Product = self._handle()
+        samples, threads = validate_samples(self, X, reset=False), thread_count(self.n_jobs)
+        parts = list(bands(samples.shape[0], len(self._offsets)))
+        outputs = (
+            product(samples[rows] if parts[1:] else samples, threads) + self._offsets for rows in parts
+        )
+        return np.concatenate([decided(self.classes_, self._shaped(part)) for part in outputs])
+
+    def _shaped(self, outputs: Doubles) -> Doubles:
+        return outputs[:, 0] if len(self.classes_) == 2 else outputs

@@ -28,6 +28,13 @@ def resolvable(ridge: float, least: float) -> float:
     return max(ridge, least)
 
 
+def squarable(sums: Doubles) -> Doubles:
+    """Normal equations, unless they have overflowed. The diagonal bounds the rest of the square."""
+    if not (np.isfinite(sums.diagonal()).all() and np.isfinite(sums[:, len(sums) :]).all()):
+        raise ValueError("The sums of squares overflow. Scale the data, the targets and the weights.")
+    return sums
+
+
 class Inverse(Protocol):
     """(A + ridge I)^-1"""
 

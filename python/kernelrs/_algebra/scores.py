@@ -1,6 +1,6 @@
 """From one score per class to decisions and posteriors."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -18,9 +18,21 @@ def class_labels(
     return classes, labels
 
 
-def signed_targets(labels: NDArray[np.intp], n_classes: int) -> Doubles:
-    """+1 for a class and -1 for the rest, in a column per class. Two classes need only the second column."""
-    return np.where(labels[:, None] == np.arange(n_classes == 2, n_classes), 1.0, -1.0)
+class SignedTargets:
+    """+1 for a class and -1 for the rest, in a column per class. Two classes need only the second column.
+
+    Rows are written out only when they are indexed.
+    """
+
+    def __init__(self, labels: NDArray[np.intp], n_classes: int) -> None:
+        self.labels, self.classes = labels, range(n_classes == 2, n_classes)
+        self.shape = len(labels), len(self.classes)
+
+    def __getitem__(self, rows: slice | NDArray[np.intp]) -> Doubles:
+        return np.where(self.labels[rows, None] == np.asarray(self.classes), 1.0, -1.0)
+
+
+Targets: TypeAlias = Doubles | SignedTargets
 
 
 def logarithm(probabilities: Doubles) -> Doubles:

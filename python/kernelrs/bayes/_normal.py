@@ -4,16 +4,11 @@ import math
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import blas, lapack, solve_triangular, svd
+from scipy.linalg import lapack, solve_triangular, svd
 
-from kernelrs._algebra.ridge import multiply
-from kernelrs._validation import Doubles, Matrix
-from kernelrs.kernels._bound import bands, dense_doubles
-
-# Values per band, so that its several passes stay in cache.
-_BAND_VALUES = 1 << 18
-# From this many features on, a triangular product per class beats one full product for all.
-_TRIANGULAR_FEATURES = 96
+from kernelrs._threads import thread_count
+from kernelrs._validation import Doubles, Matrix, to_core
+from kernelrs.kernels._bound import affine, bands
 
 
 class Normals:
@@ -23,10 +18,9 @@ class Normals:
     """
 
     def __init__(self, means: Doubles, factors: Doubles, features: NDArray[np.intp]) -> None:
-        self._features = None if len(features) == means.shape[1] else features
         # Products are taken about a point within the data, so that an offset does not cancel in them.
-        self._centre = means[:, features].mean(axis=0)
-        self._means, self._factors = means[:, features] - self._centre, factors
+        self._centre, self._features, self._factors = means.mean(axis=0), features, factors
+        self._means = (means - self._centre)[:, features]
         self.is_tied = factors.ndim == 3 and len(factors) == 1
         deviations = factors if factors.ndim == 2 else factors.diagonal(axis1=1, axis2=2)
         self._constants = -np.log(deviations).sum(axis=1) - len(features) * math.log(2 * math.pi) / 2
@@ -34,51 +28,46 @@ class Normals:
             self._roots = 1 / factors
         else:
             self._roots = np.array([lapack.dtrtri(factor.T)[0].T for factor in factors])
+        # The log density is `_polynomial` less half of the squared lengths of `_whiten`, of those that exist.
+        self._polynomial = self._whiten = None
         if factors.ndim == 2:
-            self._whitened = self._means * self._roots
-            self._slopes = self._whitened * self._roots
+            white = self._means * self._roots
+            slopes = np.vstack(
+                [self._widened(white * self._roots), self._widened(-np.square(self._roots) / 2)]
+            )
         else:
-            self._whitened = (self._roots @ self._means[:, :, None])[:, :, 0]
-            self._slopes = (self._whitened[:, None] @ self._roots)[:, 0]
-        self._lengths = np.square(self._whitened).sum(axis=1)
+            white = (self._roots @ self._means[:, :, None])[:, :, 0]
+            self._whiten = affine(self._widened(self._roots), 0.0 if self.is_tied else -white, self._centre)
+            if not self.is_tied:
+                return
+            slopes = self._widened(white @ self._roots[0])
+        self._polynomial = affine(slopes, self._constants - np.square(white).sum(axis=1) / 2, self._centre)
+
+    def _widened(self, rows: Doubles) -> Doubles:
+        """Rows over the features in use, as columns over all features."""
+        widened = np.zeros((*rows.shape[:-1], len(self._centre)))
+        widened[..., self._features] = rows
+        return widened.swapaxes(-1, -2)
 
     def log_densities(self, X: Matrix, *, relative: bool = False) -> Doubles:
         """With `relative`, a term that all classes share may be left out."""
-        values = np.empty((X.shape[0], len(self._means)))
-        is_small = self._factors.ndim == 3 and not self.is_tied and len(self._centre) < _TRIANGULAR_FEATURES
-        for rows in bands(X.shape[0], self._means.size if is_small else X.shape[1], _BAND_VALUES):
-            band = dense_doubles(X[rows])
-            band = band if self._features is None else band.take(self._features, axis=1)
-            values[rows] = self._of_centred(band - self._centre, relative)
-        return values
-
-    def _of_centred(self, points: Doubles, relative: bool) -> Doubles:
-        n_classes, width = self._means.shape
-        if not width:
-            return np.zeros((len(points), n_classes))
-        if self._factors.ndim == 2 or self.is_tied:
-            distances = self._lengths - 2 * multiply(points, self._slopes.T)
-            if not self.is_tied:
-                distances += multiply(np.square(points), np.square(self._roots).T)
-            elif not relative:
-                distances += _squared_lengths(points, self._roots[0])[:, None]
-        elif width < _TRIANGULAR_FEATURES:
-            white = multiply(points, self._roots.reshape(-1, width).T).reshape(-1, n_classes, width)
-            white -= self._whitened
-            distances = np.einsum("ikj,ikj->ik", white, white)
-        else:
-            pairs = zip(self._means, self._roots, strict=True)
-            distances = np.column_stack([_squared_lengths(points - mean, root) for mean, root in pairs])
+        samples, threads = to_core(X), thread_count(None)
+        values = self._polynomial.values(samples, threads) if self._polynomial else self._constants
+        if self._whiten and not (relative and self.is_tied):
+            halves = self._whiten.squared_lengths(samples, threads)
+            halves *= 0.5
+            with np.errstate(invalid="ignore"):
+                values = np.subtract(values, halves, out=values if self.is_tied else halves)
         # Distances that overflow leave NaN.
-        return np.asarray(self._constants - np.fmin(distances, np.inf) / 2)
+        return np.asarray(np.fmax(values, -np.inf, out=values))
 
     def sample_log_densities(self, label: int, count: int, rng: np.random.RandomState) -> Doubles:
         """Relative log densities, under every class, of points drawn from one."""
         factor, parts = self._factors[label % len(self._factors)], []
-        for rows in bands(count, self._means.size):
-            noise = rng.standard_normal((len(range(count)[rows]), len(self._centre)))
+        for rows in bands(count, len(self._centre)):
+            noise = rng.standard_normal((len(range(count)[rows]), len(self._features)))
             points = self._means[label] + (noise * factor if factor.ndim == 1 else noise @ factor.T)
-            parts.append(self._of_centred(points, relative=True))
+            parts.append(self.log_densities(self._widened(points).T + self._centre, relative=True))
         return np.concatenate(parts)
 
     def contrast(self, first: int, second: int) -> tuple[Doubles, Doubles]:
@@ -96,9 +85,3 @@ def chernoff_distance(s: float, mean: Doubles, variances: Doubles) -> float:
     """-ln of the integral of p^s q^(1-s), for the standard normal p and an axis-parallel normal q."""
     mixed = 1 - s + s * variances
     return float((s * (1 - s) * mean**2 / mixed + np.log(mixed) - s * np.log(variances)).sum() / 2)
-
-
-def _squared_lengths(points: Doubles, root: Doubles) -> Doubles:
-    """|root x|^2 for each row, which it overwrites."""
-    white = blas.dtrmm(1.0, root.T, points.T, trans_a=True, overwrite_b=True).T
-    return np.asarray(np.einsum("ij,ij->i", white, white))

@@ -16,7 +16,7 @@ from kernelrs._algebra.basis import BasisRidge
 from kernelrs._algebra.covariance import class_moments
 from kernelrs._algebra.dual import DualRidge
 from kernelrs._algebra.model import CANDIDATES, KernelModel, Path, choose_by_loo
-from kernelrs._algebra.scores import as_decision, class_labels, signed_targets
+from kernelrs._algebra.scores import SignedTargets, as_decision, class_labels
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.discriminant_analysis._projection import Discriminant
@@ -139,19 +139,19 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
         """Chooses alpha, and returns the coefficients of the ridge regression on the classes."""
         ridges = np.array(self.alpha, dtype=np.float64, ndmin=1).tolist()
         bound, threads, ones = self._bound(), thread_count(self.n_jobs), np.ones(len(labels))
-        targets, is_list = signed_targets(labels, len(self.classes_)), bool(np.ndim(self.alpha))
+        targets, is_list = SignedTargets(labels, len(self.classes_)), bool(np.ndim(self.alpha))
         # The spectrum of K gives that of K^2 for less than forming it would cost.
         is_dual = is_list and self.n_basis is None
         path: Path
         if is_dual:
-            path = DualRidge(self._gram(bound, X, copies=3), targets, ones, ridges, squared=True)
+            path = DualRidge(self._gram(bound, X, copies=3), targets[:], ones, ridges, squared=True)
         else:
             path = BasisRidge(bound, X, targets, ones, ridges, threads)
         best = 0
         self.__dict__.pop("loo_errors_", None)
         if is_list:
             refuse_label_leak(self.kernel, "A list of alphas")
-            best, _, self.loo_errors_ = choose_by_loo(path, ones)
+            best, self.loo_errors_ = choose_by_loo(path)
         self.alpha_: float = ridges[best]
         coefficients = path.solve(self.alpha_)[0]
         return bound.product(coefficients, threads)(X, threads) if is_dual else coefficients

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import cho_solve
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import _parameters as rules
 from kernelrs._algebra import covariance
 from kernelrs._algebra.ridge import factorise, multiply
 from kernelrs._algebra.scores import as_decision, class_labels, log_normalised, logarithm, normalised
 from kernelrs._estimator import Estimator
+from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.discriminant_analysis._projection import Discriminant
-from kernelrs.kernels._bound import linear_product
+from kernelrs.kernels._bound import Product, linear_product
 
 
 def _has_posteriors(model: "FisherDiscriminant") -> bool:
@@ -93,9 +93,7 @@ class FisherDiscriminant(Discriminant, Estimator):
 
     def transform(self, X: MatrixLike) -> Doubles:
         """The projection, of shape (n_samples, n_components)."""
-        check_is_fitted(self)
-        axes = self.scalings_[:, : self._n_features_out]
-        return linear_product(validate_samples(self, X, reset=False), axes) - self.xbar_ @ axes
+        return self._apply(self._handle()[1], X)
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """Of shape (n_samples,) and favouring the second class of two, or else one score per class."""
@@ -118,10 +116,14 @@ class FisherDiscriminant(Discriminant, Estimator):
         return log_normalised(self._class_scores(X))
 
     def _linear_scores(self, X: MatrixLike) -> Doubles:
-        check_is_fitted(self)
-        scores = linear_product(validate_samples(self, X, reset=False), self.coef_.T)
-        scores += self.intercept_
-        return scores
+        return self._apply(self._handle()[0], X)
+
+    def _apply(self, product: Product, X: MatrixLike) -> Doubles:
+        return product(validate_samples(self, X, reset=False), thread_count(None))
+
+    def _build_handle(self) -> tuple[Product, Product]:
+        axes = self.scalings_[:, : self._n_features_out]
+        return linear_product(self.coef_.T, self.intercept_), linear_product(axes, -self.xbar_ @ axes)
 
     def _class_scores(self, X: MatrixLike) -> Doubles:
         scores = self._linear_scores(X)

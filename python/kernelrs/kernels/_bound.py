@@ -16,9 +16,9 @@ from kernelrs.kernels._names import fitted_kernel, is_plain_callable, is_precomp
 # Takes samples and a thread count.
 Product: TypeAlias = Callable[[Matrix, int], Doubles]
 
-# Values per band: enough to hide the cost of a call, and few enough to stay in the last cache.
-_BAND_VALUES = 1 << 22
-# With more outputs than this, BLAS multiplies a band faster than the core's fused loop does.
+# Values per band: enough to hide the cost of a call, and few enough for the allocator to reuse their memory.
+_BAND_VALUES = 3 << 20
+# With more outputs than this, multiplying a finished band is faster than the core's fused loop.
 _FUSED_OUTPUTS = 64
 
 
@@ -38,16 +38,30 @@ def dense_doubles(X: Matrix) -> Doubles:
     return doubles
 
 
-def linear_product(X: Matrix, weights: Doubles, origin: Doubles | None = None) -> Doubles:
-    """(X - origin) @ weights in float64. X is widened a band at a time, and checked only if it must be."""
-    values = np.empty((X.shape[0], weights.shape[1]))
-    with np.errstate(invalid="ignore", over="ignore"):
-        for rows in bands(X.shape[0], X.shape[1] if origin is not None or X.dtype != float else 1, 1 << 19):
-            band = X[rows] if origin is None else to_dense(X[rows]) - origin
-            values[rows] = band.astype(np.float64, copy=False) @ weights
-    if not (values.size and np.isfinite(values).all()):
-        finite_samples(X)
-    return values
+def take_rows(X: Matrix, rows: NDArray[np.integer[Any]]) -> Matrix:
+    """`X[rows]`, which NumPy does several times slower for short rows."""
+    return X.take(rows, axis=0) if isinstance(X, np.ndarray) else X[rows]
+
+
+def affine(weights: Doubles, offsets: Doubles | float = 0.0, origin: Doubles | None = None) -> _core.Affine:
+    """z @ weights + offsets for z = x - origin. A leading axis on the weights and offsets makes groups."""
+    groups = np.require(weights if weights.ndim == 3 else weights[None], float, "A").swapaxes(1, 2)
+    origin = np.zeros(groups.shape[2]) if origin is None else np.require(origin, float, "A")
+    return _core.Affine(groups, np.full(groups.shape[:2], offsets, float), origin)
+
+
+def linear_product(
+    weights: Doubles, offsets: Doubles | float = 0.0, origin: Doubles | None = None
+) -> Product:
+    """The function X -> (X - origin) @ weights + offsets, in float64. It refuses X that is not finite."""
+    dense = affine(weights, offsets, origin)
+
+    def product(X: Matrix, threads: int) -> Doubles:
+        if isinstance(X, np.ndarray) or origin is not None:
+            return dense.values(to_core(X), threads)
+        return np.asarray(finite_samples(X, threads) @ weights + offsets)
+
+    return product
 
 
 class BoundKernel(NamedTuple):
@@ -82,7 +96,7 @@ class BoundKernel(NamedTuple):
 
     def select(self, rows: NDArray[np.intp]) -> "BoundKernel":
         """The same kernel on a copy of some of the basis."""
-        return self._replace(basis=self.basis[rows])
+        return self._replace(basis=take_rows(self.basis, rows))
 
     def centred(self) -> "BoundKernel":
         """The linear kernel about the mean of a dense basis, for methods to which the origin is nothing."""
@@ -123,16 +137,21 @@ class BoundKernel(NamedTuple):
         """The thread-safe function X -> K(X, basis) @ weights, which never holds the whole matrix."""
         n_outputs = weights.shape[1]
         if isinstance(self.kernel, Linear) and not sp.issparse(self.basis):
-            primal = self.basis.T @ weights
-            return lambda X, _: linear_product(X, primal, self.origin)
+            return linear_product(self.basis.T @ weights, origin=self.origin)
         if isinstance(self.kernel, Kernel) and 0 < n_outputs <= _FUSED_OUTPUTS:
             expansion = _core.Expansion(
                 self.kernel._compiled(), to_core(self.basis), np.require(weights, float, "A"), threads=threads
             )
-            return lambda X, threads: no_overflow(expansion.apply(to_core(X), threads=threads))
-        return lambda X, threads: np.concatenate(
-            [self.block(X[rows], threads) @ weights for rows in bands(X.shape[0], self.size)]
-        )
+            return lambda X, threads: no_overflow(expansion.apply(to_core(X), threads=threads), threads)
+        combine = linear_product(weights)
+
+        def product(X: Matrix, threads: int) -> Doubles:
+            values = np.empty((X.shape[0], n_outputs))
+            for rows in bands(X.shape[0], self.size):
+                values[rows] = combine(self.block(X[rows], threads), threads)
+            return values
+
+        return product
 
     def _moved(self, X: Matrix) -> Matrix:
         return X if self.origin is None else dense_doubles(X) - self.origin
@@ -141,7 +160,7 @@ class BoundKernel(NamedTuple):
         if isinstance(self.kernel, Kernel):
             columns = None if Y is X else to_core(Y)
             values = self.kernel._compiled().matrix(to_core(X), columns, single=False, threads=threads)
-            return no_overflow(values.astype(np.float64, copy=False))
+            return no_overflow(values.astype(np.float64, copy=False), threads)
         rows = finite_samples(X).astype(np.float64, copy=False)
         given = self.kernel(rows, rows if Y is X else finite_samples(Y).astype(np.float64, copy=False))
         # The function may keep what it returns, so that is never written to.
@@ -151,7 +170,11 @@ class BoundKernel(NamedTuple):
         return no_overflow(given)
 
 
-def no_overflow(values: Doubles) -> Doubles:
-    if not np.isfinite(values).all():
-        raise ValueError("The kernel gives NaN or infinity. Scale the data, or change its parameters.")
+def no_overflow(values: Doubles, threads: int = 1) -> Doubles:
+    try:
+        _core.check_finite(values.ravel("K")[None], "", threads)
+    except ValueError:
+        raise ValueError(
+            "The kernel gives NaN or infinity. Scale the data, or change its parameters."
+        ) from None
     return values

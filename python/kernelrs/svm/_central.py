@@ -157,7 +157,7 @@ class CentralSVC(BaseSVC):
         matters = (
             np.bincount(clusters, (too_small | ((margins > 1 + self.tol) & (sizes > 0))).any(axis=0)) > 0
         )
-        positions = linear_product(X, random.normal(size=(X.shape[1], 1)))[:, 0]
+        positions = linear_product(random.normal(size=(X.shape[1], 1)))(X, thread_count(self.n_jobs))[:, 0]
         beyond = positions > (np.bincount(clusters, positions) / np.bincount(clusters))[clusters]
         part = matters[clusters] * (2 * (margins.min(axis=0) < 1) + beyond)
         return np.unique(4 * clusters + part, return_inverse=True)[1]

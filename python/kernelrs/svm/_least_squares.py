@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
+from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_consistent_length, check_is_fitted
 
 from kernelrs._algebra.basis import BasisRidge
 from kernelrs._algebra.dual import DualRidge
-from kernelrs._algebra.model import CANDIDATES, KernelModel, Path, choose_by_loo
-from kernelrs._algebra.scores import class_labels, decided, signed_targets
+from kernelrs._algebra.model import CANDIDATES, KernelModel, OneAgainstRest, Path, choose_by_loo
+from kernelrs._algebra.scores import SignedTargets, Targets, class_labels
 from kernelrs._parameters import CLASS_WEIGHT
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
@@ -73,7 +73,7 @@ class _LeastSquaresSvm(KernelModel):
             raise AttributeError("With n_basis, loo_decision_ is kept only if C is a list, such as C=[1.0].")
         outputs = self._targets.copy()
         path = self._exact_path(self._bound(), None, outputs[self.support_], self._weights, [1 / self.C_])
-        outputs[self.support_] -= path.loo_residuals()[0]
+        outputs[self.support_] -= path.loo_residuals(0)
         return self._shaped(outputs)
 
     @property
@@ -84,11 +84,11 @@ class _LeastSquaresSvm(KernelModel):
             raise AttributeError("coef_ is only available when using a linear kernel")
         return self._primal.T.copy()
 
-    def _fit(self, X: Matrix, y: NDArray[Any], targets: Doubles, counts: Doubles, weights: Doubles) -> None:
+    def _fit(self, X: Matrix, y: NDArray[Any], targets: Targets, counts: Doubles, weights: Doubles) -> None:
         """`counts` are the samples' own weights, and `weights` include those of their classes."""
         candidates = np.array(self.C, dtype=np.float64, ndmin=1)
         ridges, threads, is_exact = (1 / candidates).tolist(), thread_count(self.n_jobs), self.n_basis is None
-        self._choose_support(X, y, np.where(weights > 0, counts, 0))
+        self._choose_support(X, y, counts if weights is counts else np.where(weights > 0, counts, 0))
         bound, rows = self._bound(), self.support_ if is_exact else slice(None)
         path: Path
         if is_exact:
@@ -100,18 +100,21 @@ class _LeastSquaresSvm(KernelModel):
         # A precomputed matrix is not kept, so it could not be factorised again on demand.
         if np.ndim(self.C) or (is_exact and is_precomputed(self.kernel)):
             refuse_label_leak(self.kernel, "A list of C values")
-            best, residuals, self.loo_errors_ = choose_by_loo(path, weights[rows])
+            best, self.loo_errors_ = choose_by_loo(path)
+            residuals = path.loo_residuals(best)
         self.C_ = float(candidates[best])
         self._weights = weights[rows] if is_exact else None
-        self._targets = targets.copy() if is_exact else targets[:0].copy()
+        self._targets = targets[: None if is_exact else 0].copy()
         self._keep(bound, *path.solve(ridges[best]))
         if is_exact and len(idle := np.flatnonzero(weights == 0)):
             # Leaving out a sample without weight changes nothing, so its prediction stands in for its target.
             self._targets[idle] = self._build_handle()(X[idle], threads) + self._offsets
         self._loo = None
-        if residuals is not None:
-            self._loo = (self._targets if is_exact else targets).copy()
+        if residuals is not None and is_exact:
+            self._loo = self._targets.copy()
             self._loo[rows] -= residuals
+        elif residuals is not None:
+            self._loo = np.subtract(targets[:], residuals, out=residuals)
 
     def _exact_path(
         self, bound: BoundKernel, X: Matrix, targets: Doubles, weights: Doubles, ridges: list[float]
@@ -142,14 +145,13 @@ class _LeastSquaresSvm(KernelModel):
     def _build_handle(self) -> Product:
         if not isinstance(self.kernel_, Linear):
             return super()._build_handle()
-        primal, origin = self._primal, self._bound().origin
-        return lambda X, _: linear_product(X, primal, origin)
+        return linear_product(self._primal, origin=self._bound().origin)
 
     def _shaped(self, outputs: Doubles) -> Doubles:
         raise NotImplementedError
 
 
-class LSSVC(ClassifierMixin, _LeastSquaresSvm):
+class LSSVC(OneAgainstRest, _LeastSquaresSvm):
     """The least-squares support vector classifier: each class's output is fitted to +1, and the rest to -1.
 
     Parameters
@@ -164,8 +166,8 @@ class LSSVC(ClassifierMixin, _LeastSquaresSvm):
         These four are as for `SVC`.
     class_weight : dict or "balanced", default=None
     n_basis : int, default=None
-        Expands on this many random samples, while all samples stay in the loss. Memory then grows as the
-        square of this number, and not of the number of samples.
+        Expands on this many distinct random samples, while all samples stay in the loss. Memory then grows
+        as the square of this number, and not of the number of samples.
     random_state : int or RandomState, default=None
         Draws those samples.
     n_jobs : int, default=all cores
@@ -213,23 +215,12 @@ class LSSVC(ClassifierMixin, _LeastSquaresSvm):
         with self._fitting():
             samples = validate_samples(self, X, reset=True)
             self.classes_, labels = class_labels(self, y, samples.shape[0])
-            weights = validate_weights(sample_weight, len(labels))
-            factors = class_weights(self.class_weight, self.classes_, labels, weights)[labels]
-            targets = signed_targets(labels, len(self.classes_))
-            self._fit(samples, labels, targets, weights, validate_weights(weights * factors, len(labels)))
+            counts = weights = validate_weights(sample_weight, len(labels))
+            if self.class_weight is not None:
+                factors = class_weights(self.class_weight, self.classes_, labels, counts)
+                weights = validate_weights(counts * factors[labels], len(labels))
+            self._fit(samples, labels, SignedTargets(labels, len(self.classes_)), counts, weights)
         return self
-
-    def decision_function(self, X: MatrixLike) -> Doubles:
-        """The outputs: of shape (n_samples,) and favouring the second class of two, else one per class."""
-        return self._shaped(self._outputs(X))
-
-    def predict(self, X: MatrixLike) -> NDArray[Any]:
-        """The class of greatest output."""
-        decision = self.decision_function(X)
-        return decided(self.classes_, decision)
-
-    def _shaped(self, outputs: Doubles) -> Doubles:
-        return outputs[:, 0] if len(self.classes_) == 2 else outputs
 
 
 class LSSVR(MultiOutputMixin, RegressorMixin, _LeastSquaresSvm):

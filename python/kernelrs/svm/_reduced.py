@@ -1,152 +1,146 @@
 """The reduced SVM (Lee and Mangasarian 2001): every sample in the loss, and a few in the expansion.
 
 With Z = [K(X, basis), 1], minimise (C / 2) sum_i w_i max(0, 1 - y_i Z_i u)^2 + u'u / 2. Each Newton step is a
-ridge regression on the rows inside the margin. Its sums are kept, and only the rows that have crossed the
-margin since the last step are added or taken away, in bands.
+ridge regression on the rows inside the margin. The core keeps its sums, and adds or takes away only the rows
+that have crossed the margin since the last step.
 """
 
 import warnings
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import blas
-from sklearn.base import ClassifierMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import check_random_state
 
+from kernelrs import _core
 from kernelrs import _parameters as rules
+from kernelrs._algebra.basis import BasisRidge
 from kernelrs._algebra.memory import require_square_matrices
-from kernelrs._algebra.model import KernelModel
-from kernelrs._algebra.ridge import factorise, multiply
-from kernelrs._algebra.scores import class_labels, decided, signed_targets
+from kernelrs._algebra.model import KernelModel, OneAgainstRest
+from kernelrs._algebra.ridge import factorise, squarable
+from kernelrs._algebra.scores import SignedTargets, class_labels
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,
     Matrix,
     MatrixLike,
     class_weights,
-    to_dense,
     validate_samples,
     validate_weights,
 )
-from kernelrs.kernels._bound import BoundKernel, bands, finite_samples
-from kernelrs.kernels._names import is_precomputed
+from kernelrs.kernels._bound import BoundKernel, bands, take_rows
 
 # A large problem starts from the solution on a share of its rows, if that leaves enough for each unknown.
 _THINNING, _ROWS_PER_UNKNOWN = 8, 4
 # Up to this many rows are solved to rounding error.
 _SMALL = 256
 _SEARCH_STEPS = 40
+# Classes are solved in groups that share each pass over the kernel. A group's matrices, and its margins,
+# each hold about this many values, but the margins of a few classes are always worth their memory.
+_GROUP_VALUES, _FEW_CLASSES = 1 << 24, 8
 
 
-class _Newton:
-    """One problem for each column of `signs`, sharing each band of the kernel."""
+class _Solution(NamedTuple):
+    # A row for each class, with the intercept last.
+    u: Doubles
+    objectives: Doubles
+    steps: int
+    converged: bool
 
-    def __init__(self, bound: BoundKernel, X: Matrix, signs: Doubles, costs: Doubles, threads: int) -> None:
-        self._bound, self._X, self._signs, self._costs, self._threads = bound, X, signs, costs, threads
-        self._size = bound.size + 1
-        self._inside = np.zeros(signs.shape, dtype=bool)
-        self._scatters = [np.zeros((self._size, self._size), order="F") for _ in signs]
-        self._crosses = np.zeros((len(signs), self._size))
 
-    def solve(self, tol: float, max_iter: int) -> tuple[Doubles, Doubles, int, bool]:
-        """The coefficients and objective of each problem, the steps taken, and whether all converged."""
-        u, margins = np.zeros_like(self._crosses), np.zeros(self._signs.shape)
-        if self._X.shape[0] >= _THINNING * _ROWS_PER_UNKNOWN * self._size:
-            rows = np.random.default_rng(0).permutation(self._X.shape[0])[::_THINNING]
-            thin = self._X[rows], self._signs[:, rows], _THINNING * self._costs[rows]
-            u = _Newton(self._bound, *thin, self._threads).solve(1e-2, max_iter)[0]
-            margins = self._signs * self._outputs(u)
-        objectives = np.array([self._objective(*point) for point in zip(u, margins, strict=True)])
-        pending, steps = list(range(len(u))), 0
-        while pending and steps < max_iter:
-            steps += 1
-            self._update_sums((margins < 1) & (self._costs > 0), pending)
-            directions = np.array([self._least_squares(problem) - u[problem] for problem in pending])
-            slopes = self._signs[pending] * self._outputs(directions)
-            for problem, direction, slope in zip(pending.copy(), directions, slopes, strict=True):
-                length, objective = self._search(u[problem], margins[problem], direction, slope)
-                u[problem] += length * direction
-                margins[problem] += length * slope
-                gain, objectives[problem] = objectives[problem] - objective, objective
-                # A short step says little about how far the optimum is.
-                if gain <= tol * min(length, 1) * objective:
-                    pending.remove(problem)
-        return u, objectives, steps, not pending
+class _Problem(NamedTuple):
+    bound: BoundKernel
+    X: Matrix
+    labels: NDArray[np.intp]
+    weights: Doubles
+    class_costs: Doubles
+    threads: int
 
-    def _outputs(self, u: Doubles) -> Doubles:
-        product = self._bound.product(np.ascontiguousarray(u[:, :-1].T), self._threads)
-        return product(self._X, self._threads).T + u[:, -1:]
+    def solve(self, tol: float, max_iter: int) -> _Solution:
+        targets = SignedTargets(self.labels, len(self.class_costs))
+        guess, size = self._guess(targets, max_iter), self.bound.size + 1
+        most = min(_GROUP_VALUES // size**2, max(_FEW_CLASSES, _GROUP_VALUES // len(self.labels))) or 1
+        parts = [
+            self._descend([targets.classes[row] for row in rows], guess[rows], tol, max_iter)
+            for rows in np.array_split(np.arange(len(guess)), -(-len(guess) // most))
+        ]
+        u, objectives, steps, converged = zip(*parts, strict=True)
+        return _Solution(np.concatenate(u), np.concatenate(objectives), max(steps), all(converged))
 
-    def _objective(self, u: Doubles, margins: Doubles) -> float:
-        slack = np.maximum(1 - margins, 0)
-        return float(np.einsum("i,i,i", slack, slack, self._costs) + np.square(u).sum()) / 2
+    def _guess(self, targets: SignedTargets, max_iter: int) -> Doubles:
+        """The solution on some of the rows, or else least squares, whose one matrix serves all classes."""
+        bound, X, labels, weights, class_costs, threads = self
+        if len(labels) >= _THINNING * _ROWS_PER_UNKNOWN * (bound.size + 1):
+            # One row of each few, at random, since the classes may come in turn.
+            rows = np.random.default_rng(0).integers(_THINNING, size=len(labels) // _THINNING)
+            rows += np.arange(0, _THINNING * len(rows), _THINNING)
+            thin = take_rows(X, rows), labels[rows], weights[rows], _THINNING * class_costs
+            return _Problem(bound, *thin, threads).solve(1e-2, max_iter).u
+        if not (costs := weights * class_costs[labels]).any():
+            return np.zeros((targets.shape[1], bound.size + 1))
+        return np.vstack(BasisRidge(bound, X, targets, costs, [1.0], threads).solve(1.0)).T
 
-    def _search(
-        self, u: Doubles, margins: Doubles, direction: Doubles, slope: Doubles
-    ) -> tuple[float, float]:
-        """The best step length, and the objective there. The derivative is piecewise linear, and rises."""
-        slack, weighted = 1 - margins, self._costs * slope
-        along, norm = (u * direction).sum(), np.square(direction).sum()
-        low, length, high = 0.0, 1.0, np.inf
-        for _ in range(_SEARCH_STEPS if norm > 0 else 0):
-            pull = weighted * (slack > length * slope)
-            root = (np.einsum("i,i", pull, slack) - along) / (norm + np.einsum("i,i", pull, slope))
-            if abs(root - length) <= 1e-3 * length:
-                break
-            low, high = (length, high) if root > length else (low, length)
-            length = root if low < root < high else (low + high) / 2
-        start, end = (
-            self._objective(u, margins),
-            self._objective(u + length * direction, margins + length * slope),
+    def _descend(self, classes: list[int], guess: Doubles, tol: float, max_iter: int) -> _Solution:
+        hinge = _core.SquaredHinge(
+            self.labels,
+            self.weights,
+            self.class_costs.tolist(),
+            classes,
+            self.bound.size,
+            threads=self.threads,
         )
-        return (length, end) if end < start else (0.0, start)
+        u, objectives = np.zeros(guess.shape), np.full(len(guess), np.inf)
+        pending, steps = list(range(len(u))), 0
+        self._step(hinge, pending, u, objectives, guess)
+        while pending and steps < max_iter:
+            crossed, steps, before = hinge.crossed(pending), steps + 1, objectives[pending]
+            for part in bands(len(crossed), self.bound.size):
+                band = self.bound.block(take_rows(self.X, crossed[part]), self.threads)
+                hinge.add(pending, crossed[part], band)
+            goals = np.array([_least_squares(hinge.sums(problem)) for problem in pending])
+            lengths = self._step(hinge, pending, u, objectives, goals - u[pending])
+            # A short step says little about how far the optimum is.
+            gains = before - objectives[pending] > tol * lengths.clip(max=1) * objectives[pending]
+            pending = np.compress(gains, pending).tolist()
+        return _Solution(u, objectives, steps, not pending)
 
-    def _least_squares(self, problem: int) -> Doubles:
-        scatter = self._scatters[problem]
-        if not np.isfinite(scatter.diagonal()).all():
-            raise ValueError("The kernel's values are too large to square. Scale the data.")
-        return factorise(scatter + np.triu(scatter, 1).T, 1.0).times(self._crosses[problem, :, None])[:, 0]
-
-    def _update_sums(self, inside: NDArray[np.bool_], problems: list[int]) -> None:
-        for problem in problems:
-            if np.count_nonzero(inside[problem] != self._inside[problem]) > np.count_nonzero(inside[problem]):
-                self._inside[problem], self._scatters[problem][:], self._crosses[problem] = False, 0, 0
-        changes = inside[problems].view(np.int8) - self._inside[problems].view(np.int8)
-        # From a cold start all problems have the same rows, and so the same scatter.
-        shared = not self._inside[problems].any() and bool((changes == changes[0]).all())
-        changed = np.flatnonzero(changes.any(axis=0))
-        for part in bands(len(changed), self._size):
-            rows = changed[part]
-            roots, band = np.sqrt(self._costs[rows]), np.empty((len(rows), self._size))
-            np.multiply(self._bound.block(self._X[rows], self._threads), roots[:, None], out=band[:, :-1])
-            band[:, -1], own = roots, changes[:, rows]
-            self._crosses[problems] += multiply(own * self._signs[:, rows][problems] * roots, band)
-            for problem, change in zip(problems[:1] if shared else problems, own, strict=False):
-                for sign in np.unique(change[change != 0]):
-                    chosen = band if (change == sign).all() else band[change == sign]
-                    blas.dsyrk(float(sign), chosen.T, 1.0, self._scatters[problem], overwrite_c=True)
-        for problem in problems[1:] if shared else []:
-            self._scatters[problem][:] = self._scatters[problems[0]]
-        self._inside[problems] = inside[problems]
-
-
-def _distinct_sample(X: Matrix, weights: Doubles, size: int, random_state: Any) -> NDArray[np.intp]:
-    """Up to `size` different rows, drawn in proportion to their weights."""
-    rows = np.flatnonzero(weights)
-    order = np.argsort(check_random_state(random_state).exponential(size=len(rows)) / weights[rows])
-    found: dict[bytes, int] = {}
-    for part in bands(len(rows), X.shape[1], 1 << 16):
-        drawn = rows[order[part]]
-        for row, values in zip(drawn, to_dense(X[drawn]) + 0.0, strict=True):
-            found.setdefault(np.flatnonzero(values).tobytes() + values[values != 0].tobytes(), row)
-            if len(found) == size:
-                return np.sort(list(found.values()))
-    return np.sort(list(found.values()))
+    def _step(
+        self,
+        hinge: _core.SquaredHinge,
+        pending: list[int],
+        u: Doubles,
+        objectives: Doubles,
+        directions: Doubles,
+    ) -> Doubles:
+        """Moves along the directions, and returns how far. The derivative is piecewise linear, and rises."""
+        outputs = self.bound.product(directions[:, :-1].T, self.threads)(self.X, self.threads)
+        change = pending, outputs, directions[:, -1].tolist()
+        along, norms = (u[pending] * directions).sum(axis=1), np.square(directions).sum(axis=1)
+        low, trials, high = np.full((len(pending), 3), [0, 1, np.inf]).T
+        for _ in range(_SEARCH_STEPS):
+            losses, pulls, curvatures = np.transpose(hinge.probe(change, (lengths := trials).tolist()))
+            roots = np.divide(pulls - along, norms + curvatures, out=lengths.copy(), where=norms > 0)
+            if not (is_off := abs(roots - lengths) > 1e-3 * lengths).any():
+                break
+            low, high = np.where(roots > lengths, (lengths, high), (low, lengths))
+            trials = np.where(
+                is_off, np.where((low < roots) & (roots < high), roots, (low + high) / 2), lengths
+            )
+        reached = losses + np.square(u[pending] + lengths[:, None] * directions).sum(axis=1) / 2
+        if not np.isfinite(reached).all():
+            raise ValueError("The objective overflows. Scale the data and the weights, or lower C.")
+        lengths = np.where(reached < objectives[pending], lengths, 0)
+        hinge.advance(change, lengths.tolist())
+        u[pending] += lengths[:, None] * directions
+        objectives[pending] = np.minimum(reached, objectives[pending])
+        return lengths
 
 
-class ReducedSVC(ClassifierMixin, KernelModel):
+def _least_squares(sums: Doubles) -> Doubles:
+    return factorise(squarable(sums)[:, :-1].copy(), 1.0).times(sums[:, -1:])[:, 0]
+
+
+class ReducedSVC(OneAgainstRest):
     """A squared-hinge SVM that expands on a random basis, for very many samples. One class against the rest.
 
     Memory grows with `n_basis` squared, and not with the number of samples times `n_basis`.
@@ -207,24 +201,18 @@ class ReducedSVC(ClassifierMixin, KernelModel):
     def fit(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Fit the model. The arguments are those of `SVC.fit`."""
         with self._fitting():
-            threads = thread_count(self.n_jobs)
-            X = finite_samples(validate_samples(self, X, reset=True), threads)
+            X = validate_samples(self, X, reset=True)
             weights = validate_weights(sample_weight, X.shape[0])
             self.classes_, labels = class_labels(self, y, len(weights))
             self.class_weight_ = class_weights(self.class_weight, self.classes_, labels, weights)
-            costs = self.C * weights * self.class_weight_[labels]
-            if np.count_nonzero(np.bincount(labels, costs)) < 2:
+            if np.count_nonzero(np.bincount(labels, weights) * self.class_weight_) < 2:
                 raise ValueError("At least two classes need samples of positive weight; got one class.")
-            bound = BoundKernel.fit(self, X, labels, weights, threads)
-            self.support_ = _distinct_sample(X, weights, self.n_basis, self.random_state)
-            bound = bound.select(self.support_)
-            self.kernel_ = bound.kernel
-            self.support_vectors_ = np.empty((0, 0)) if is_precomputed(bound.kernel) else bound.basis
-            signs = np.ascontiguousarray(signed_targets(labels, len(self.classes_)).T)
-            require_square_matrices(bound.size, len(signs) + 2, "Use a smaller basis (n_basis).")
-            newton = _Newton(bound, X, signs, costs, threads)
+            self._choose_support(X, labels, weights)
+            require_square_matrices(len(self.support_), 4, "Use a smaller basis (n_basis).")
+            costs, threads = self.C * self.class_weight_, thread_count(self.n_jobs)
             tol = self.tol if len(labels) > _SMALL else min(self.tol, 1e-14)
-            u, self.objective_, self.n_iter_, converged = newton.solve(tol, self.max_iter)
+            problem = _Problem(self._bound(), X, labels, weights, costs, threads)
+            u, self.objective_, self.n_iter_, converged = problem.solve(tol, self.max_iter)
             self.dual_coef_, self._offsets = u[:, :-1].copy(), u[:, -1].copy()
         if not converged:
             message = f"Solver terminated early (max_iter={self.max_iter}). Scale the data, or lower C."
@@ -235,13 +223,3 @@ class ReducedSVC(ClassifierMixin, KernelModel):
     def intercept_(self) -> Doubles:
         """The constant in each decision function."""
         return self._offsets
-
-    def decision_function(self, X: MatrixLike) -> Doubles:
-        """For two classes a vector, positive for the second. Otherwise a column per class."""
-        outputs = self._outputs(X)
-        return outputs[:, 0] if outputs.shape[1] == 1 else outputs
-
-    def predict(self, X: MatrixLike) -> NDArray[Any]:
-        """The class with the largest decision value."""
-        scores = self.decision_function(X)
-        return decided(self.classes_, scores)

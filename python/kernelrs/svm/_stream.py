@@ -25,7 +25,7 @@ from kernelrs._validation import (
     validate_target,
     validate_weights,
 )
-from kernelrs.kernels._bound import finite_samples
+from kernelrs.kernels._bound import finite_samples, take_rows
 from kernelrs.svm._base import COMPUTED_KERNEL, without
 from kernelrs.svm._classifiers import BaseSVC, margins_of
 
@@ -43,7 +43,7 @@ class Rows(NamedTuple):
     decisions: Doubles
 
     def take(self, positions: NDArray[np.intp]) -> "Rows":
-        X = self.X.take(positions, axis=0) if isinstance(self.X, np.ndarray) else self.X[positions]
+        X = take_rows(self.X, positions)
         return Rows(X, *(values.take(positions, axis=-1) for values in self[1:]))  # type: ignore[arg-type]
 
     def joined(self, new: "Rows") -> "Rows":
