@@ -73,10 +73,18 @@ def gradient(task: Task) -> None:
         value = max(-trial.score, 1e-300)
         return math.log(value), -task.box.flattened(trial.gradient) / value
 
+    # Its first step is the gradient itself, and on a gentle slope gains so little that it stops there.
+    # In these units, that step changes some parameter by a factor of e.
+    middle = task.box.bounds.mean(axis=0)
+    unit = float(abs(loss(middle)[1]).max().clip(1e-6, 1)) ** -0.5
+
+    def scaled(point: Doubles) -> tuple[float, Doubles]:
+        value, slopes = loss(middle + unit * point)
+        return value, unit * slopes
+
+    limits = ((task.box.bounds - middle) / unit).T.tolist()
     options: Any = {"ftol": 1e-3, "gtol": 1e-3, "maxls": 8}
-    optimize.minimize(
-        loss, task.box.bounds.mean(axis=0), jac=True, method="L-BFGS-B", bounds=task.limits, options=options
-    )
+    optimize.minimize(scaled, 0 * middle, jac=True, method="L-BFGS-B", bounds=limits, options=options)
 
 
 def annealing(task: Task) -> None:
