@@ -117,8 +117,17 @@ impl Design<'_> {
         let [mut weighted, mut plain] =
             [left, right].map(|side| Buffer::small(side.len().div_ceil(STRIP) * area));
         for rows in rows.chunks(DEPTH) {
-            self.pack(rows, left, true, &mut weighted);
-            self.pack(rows, right, false, &mut plain);
+            self.pack(rows, right, &mut plain);
+            if left.start == right.start {
+                weighted.copy_from_slice(&plain[..left.len().div_ceil(STRIP) * area]);
+            } else {
+                self.pack(rows, left, &mut weighted);
+            }
+            vectorized!(|_| for strip in weighted.chunks_mut(area) {
+                for (line, &(_, weight)) in strip.as_chunks_mut::<STRIP>().0.iter_mut().zip(rows) {
+                    line.iter_mut().for_each(|value| *value *= weight);
+                }
+            });
             let sums = &mut *sums;
             vectorized!(
                 |simd| for (columns, plain) in pieces(0..right.len(), STRIP).zip(plain.chunks(area)) {
@@ -146,30 +155,37 @@ impl Design<'_> {
     }
 
     /// Writes some columns as `[strip][row][column]`.
-    fn pack(&self, rows: &[(usize, f64)], columns: &Range<usize>, is_weighted: bool, out: &mut [f64]) {
-        let (n_features, n_strips, mut line) = (self.shift.len(), columns.len().div_ceil(STRIP), [0.0; SIDE]);
+    fn pack(&self, rows: &[(usize, f64)], columns: &Range<usize>, out: &mut [f64]) {
+        let (n_features, out) = (self.shift.len(), out.as_chunks_mut::<STRIP>().0);
+        let depth = out.len() / columns.len().div_ceil(STRIP);
         let features = columns.start.min(n_features)..columns.end.min(n_features);
-        let targets = columns.start.max(n_features + 1)..columns.end;
-        if columns.contains(&n_features) {
-            line[n_features - columns.start] = 1.0;
-        }
-        let (out, shift) = (out.as_chunks_mut::<STRIP>().0, &self.shift[features.clone()]);
-        let depth = out.len() / n_strips;
-        vectorized!(|_| for (position, &(row, weight)) in rows.iter().enumerate() {
-            let values = &self.features[row * n_features..][features.clone()];
-            for ((moved, value), shift) in line.iter_mut().zip(values).zip(shift) {
-                *moved = value - shift;
+        let (shifts, last_shifts) = self.shift[features.clone()].as_chunks::<STRIP>();
+        vectorized!(|_| for (position, &(row, _)) in rows.iter().enumerate() {
+            let (values, last) = self.features[row * n_features..][features.clone()].as_chunks::<STRIP>();
+            for (strip, (values, shifts)) in values.iter().zip(shifts).enumerate() {
+                subtract(values, shifts, &mut out[strip * depth + position]);
             }
-            if !targets.is_empty() {
-                let own = &mut line[targets.start - columns.start..columns.len()];
-                (self.targets)(row, targets.start - n_features - 1, own);
-            }
-            let factor = if is_weighted { weight } else { 1.0 };
-            for (strip, values) in line.as_chunks::<STRIP>().0[..n_strips].iter().enumerate() {
-                for (packed, value) in out[strip * depth + position].iter_mut().zip(values) {
-                    *packed = factor * value;
-                }
+            if !last.is_empty() {
+                subtract(last, last_shifts, &mut out[shifts.len() * depth + position]);
             }
         });
+        for (strip, lines) in pieces(columns.clone(), STRIP).zip(out.chunks_mut(depth)).skip(shifts.len()) {
+            let first = strip.start.max(n_features + 1);
+            for (line, &(row, _)) in lines.iter_mut().zip(rows) {
+                if strip.contains(&n_features) {
+                    line[n_features - strip.start] = 1.0;
+                }
+                if first < strip.end {
+                    (self.targets)(row, first - n_features - 1, &mut line[first - strip.start..strip.len()]);
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn subtract(values: &[f64], shifts: &[f64], out: &mut [f64]) {
+    for ((out, value), shift) in out.iter_mut().zip(values).zip(shifts) {
+        *out = value - shift;
     }
 }

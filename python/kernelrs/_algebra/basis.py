@@ -54,6 +54,10 @@ class BasisRidge:
     With `kernel_penalty`, P is K(basis, basis), which gives kernel ridge regression on the Nystroem features.
     """
 
+    _scatter: Doubles
+    _cross: Doubles
+    _drift: Doubles
+
     def __init__(
         self,
         bound: BoundKernel,
