@@ -46,7 +46,8 @@ def doubt(ours, peers, tolerance):
 def _distance(ours, theirs):
     if len(ours) != len(theirs):
         return np.inf
-    return np.linalg.norm(np.subtract(ours, theirs)) / (np.linalg.norm(theirs) + 1e-12)
+    # The floor is for distances between equal rows, which the peers leave at about 1e-7.
+    return np.linalg.norm(np.subtract(ours, theirs)) / max(np.linalg.norm(theirs), 0.03)
 
 
 def compare(records, subjects):
