@@ -5,6 +5,46 @@ exclude_docs: "*.py"
 theme:
   name: readthedocs
   highlightjs: false
+validation:
+  omitted_files: warn
+nav:
+  - index.md
+  - Start:
+      - install.md
+      - choosing.md
+      - differences.md
+  - Methods:
+      - svm.md
+      - kernels.md
+      - svm_family.md
+      - least_squares_svm.md
+      - model_selection.md
+      - neighbors.md
+      - neural_network.md
+      - bayes.md
+      - discriminant_analysis.md
+      - decomposition.md
+  - Tools:
+      - command_line.md
+      - files.md
+      - plots.md
+      - scale.md
+  - Inside:
+      - benchmarks.md
+      - architecture.md
+  - Reference:
+      - api/bayes.md
+      - api/cluster.md
+      - api/decomposition.md
+      - api/discriminant_analysis.md
+      - api/distributed.md
+      - api/io.md
+      - api/kernels.md
+      - api/model_selection.md
+      - api/neighbors.md
+      - api/neural_network.md
+      - api/plot.md
+      - api/svm.md
 plugins:
   - search
   - mkdocstrings:
