@@ -1,5 +1,6 @@
 """Exact neighbours. A time covers fit and query together, except in the one-row cases."""
 
+import warnings
 from functools import partial
 
 import numpy as np
@@ -26,6 +27,11 @@ def dataset(folder, name, queries=None):
         bits = (rng.random((200, 2048)) < 0.02)[rng.integers(200, size=11_000)]
         bits ^= rng.random(bits.shape) < 0.005
         data = Data(bits[:10_000], np.zeros(10_000), bits[10_000:], np.zeros(1000))
+    elif name == "copies":
+        # All but one row in a hundred are the same, and the queries are not.
+        rng = np.random.default_rng(0)
+        X = np.where(rng.random((20_000, 1)) < 0.01, 3 * rng.normal(size=(20_000, 50)), 0.3)
+        data = Data(X, np.zeros(20_000), rng.normal(size=(2000, 50)), np.zeros(2000))
     else:
         data = load(folder, name)
     return data._replace(X_test=data.X_test[:queries], y_test=data.y_test[:queries])
@@ -41,7 +47,15 @@ def module(contestant):
     return neighbors
 
 
-def searcher(contestant, k, metric):
+def metric_params(metric, X):
+    if metric == "seuclidean":
+        return {"V": X.var(axis=0) * np.linspace(1, 4, X.shape[1])}
+    if metric == "mahalanobis":
+        return {"VI": np.linalg.inv(np.cov(X.T))}
+    return {"p": 0.5} if metric == "minkowski" else {}
+
+
+def searcher(contestant, k, metric, params):
     """A function from samples and queries to the rows of the neighbours."""
     if contestant == "faiss":
         import faiss
@@ -57,16 +71,22 @@ def searcher(contestant, k, metric):
 
         return lambda X, queries: cKDTree(X, balanced_tree=False).query(queries, k, workers=-1)[1]
     algorithm = contestant.partition(" ")[2] or "auto"
-    model = module(contestant).NearestNeighbors(n_neighbors=k, metric=metric, algorithm=algorithm, n_jobs=-1)
+    # scikit-learn's threads share one buffer for this metric, and then find the wrong rows.
+    n_jobs = 1 if (contestant, metric) == ("scikit-learn", "mahalanobis") else -1
+    warnings.filterwarnings("ignore", "Mind that|Parameter p")
+    model = module(contestant).NearestNeighbors(
+        n_neighbors=k, metric=metric, metric_params=params or None, algorithm=algorithm, n_jobs=n_jobs
+    )
     return lambda X, queries: model.fit(X).kneighbors(queries)[1]
 
 
-def check_nearest(data, metric, found):
+def check_nearest(data, metric, params, found):
     """Ties may go either way, but the true distances of the rows found must be the least."""
     chosen = np.linspace(0, data.X_test.shape[0] - 1, CHECKED_QUERIES).astype(int)
     X, queries = (A.toarray() if sp.issparse(A) else A for A in (data.X, data.X_test[chosen]))
-    name, X = "cityblock" if metric == "manhattan" else metric, X if X.dtype == bool else X.astype(float)
-    distances = np.hstack([cdist(queries, X[i : i + 1000], name) for i in range(0, len(X), 1000)])
+    name = {"manhattan": "cityblock", "nan_euclidean": "euclidean"}.get(metric, metric)
+    X = X if X.dtype == bool else X.astype(float)
+    distances = np.hstack([cdist(queries, X[i : i + 1000], name, **params) for i in range(0, len(X), 1000)])
     reached = np.sort(
         np.take_along_axis(distances, found.reshape(len(found), -1)[chosen].astype(int), axis=1)
     )
@@ -77,9 +97,11 @@ def check_nearest(data, metric, found):
 
 
 def nearest(folder, contestant, name, queries=None, dtype=None, k=10, metric="euclidean", sparse=False):
-    data, search = dataset(folder, name, queries), searcher(contestant, k, metric)
+    data = dataset(folder, name, queries)
+    params = metric_params(metric, data.X)
+    search = searcher(contestant, k, metric, params)
     data = data.astype(dtype) if dtype else data.sparse() if sparse else data
-    return Trial(lambda: search(data.X, data.X_test), partial(check_nearest, data, metric))
+    return Trial(lambda: search(data.X, data.X_test), partial(check_nearest, data, metric, params))
 
 
 def within(folder, contestant, name, radius):
@@ -139,10 +161,22 @@ VARIANTS = {
     "usps, Chebyshev": {"name": "usps", "metric": "chebyshev", "queries": 500},
     "fingerprints, Jaccard": {"name": "fingerprints", "metric": "jaccard", "queries": 300},
     "fingerprints, Hamming": {"name": "fingerprints", "metric": "hamming", "queries": 300},
+    "nearly all rows equal": {"name": "copies"},
     "a9a, CSR": {"name": "a9a", "sparse": True, "queries": 2000},
     "w8a, CSR": {"name": "w8a", "sparse": True, "queries": 2000},
     "news20, CSR, cosine": {"name": "news20_basehock", "metric": "cosine"},
     "news20, CSR": {"name": "news20_basehock"},
+}
+METRICS = {
+    "seuclidean": ("cadata", "usps"),
+    "mahalanobis": ("cadata", "letter"),
+    "canberra": ("cadata", "usps"),
+    "correlation": ("cadata", "usps"),
+    "minkowski": ("cadata", "letter"),
+    "nan_euclidean": ("cadata", "usps"),
+    "braycurtis": ("fashion",),
+    "dice": ("fingerprints",),
+    "yule": ("fingerprints",),
 }
 CASES = [
     *(
@@ -156,6 +190,17 @@ CASES = [
         for name, (queries, peers) in MAIN.items()
     ),
     *(against_scikit_learn(title, nearest, **settings) for title, settings in VARIANTS.items()),
+    *(
+        against_scikit_learn(
+            f"metric {metric}, {name}",
+            nearest,
+            name=name,
+            metric=metric,
+            queries=100 if name.startswith("f") else 1000,
+        )
+        for metric, names in METRICS.items()
+        for name in names
+    ),
     against_scikit_learn("letter, radius", within, name="letter", radius=2.0),
     against_scikit_learn("cod_rna, radius", within, name="cod_rna", radius=0.4),
     *(against_scikit_learn(f"{name}, predict", predict, name=name) for name in ("letter", "usps", "skin")),

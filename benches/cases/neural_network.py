@@ -6,6 +6,7 @@ import warnings
 
 import numpy as np
 from datasets import REGRESSION, load
+from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import pairwise_distances_argmin_min
@@ -132,6 +133,24 @@ def rbf_network(name, n_centers, folder, contestant):
     )
 
 
+def rbf_network_with_kmeans(name, n_centers, folder, contestant):
+    data = load(folder, name)
+    gamma = 1 / (data.X.shape[1] * data.X.var())
+    if contestant == "kernelrs":
+        from kernelrs.neural_network import RBFNetworkClassifier
+
+        model = RBFNetworkClassifier(n_centers, gamma=gamma, random_state=0)
+    else:
+        hidden = FunctionTransformer(lambda distances: np.exp(-gamma * distances**2))
+        model = make_pipeline(
+            KMeans(n_centers, random_state=0), hidden, RidgeClassifier(alpha=1e-3, copy_X=False)
+        )
+    return Trial(
+        lambda: model.fit(data.X, data.y),
+        lambda model: f"accuracy {model.score(data.X_test, data.y_test):.4f}",
+    )
+
+
 def training(group, name, hidden, batch, epochs, dtype=np.float32, peers=(), rows=None, sparse=False, **more):
     details = (
         [f"first {rows}"] * bool(rows) + ["CSR"] * sparse + [f"{key} {value}" for key, value in more.items()]
@@ -216,5 +235,14 @@ CASES = [
             functools.partial(rbf_network, name, size),
         )
         for name, size in [("letter", 1000), ("cod_rna", 100), ("usps", 500)]
+    ),
+    *(
+        Case(
+            "rbf network",
+            f"{name}, k-means",
+            (*OURS, "scikit-learn"),
+            functools.partial(rbf_network_with_kmeans, name, 100),
+        )
+        for name in ("letter", "cod_rna", "usps")
     ),
 ]

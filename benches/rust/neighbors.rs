@@ -26,7 +26,7 @@ fn searches(criterion: &mut Criterion) {
         let (mut distances, mut found) = (vec![0.0; QUERIES * K], vec![0; QUERIES * K]);
         group.bench_function(format!("{algorithm:?} {metric:?} {n_features}"), |bencher| {
             bencher.iter(|| {
-                let index = Index::new(samples, metric, algorithm).unwrap();
+                let index = Index::new(samples, metric, None, algorithm).unwrap();
                 let search = index.plan(Job::SERIAL, samples, queries, K).unwrap();
                 search.nearest(Job::SERIAL, K, &mut distances, &mut found).unwrap();
             });

@@ -1,6 +1,7 @@
 //! Views of the caller's samples, and the layouts that the tile reads.
 
 mod buffer;
+mod duplicates;
 mod panels;
 mod postings;
 mod rows;
@@ -9,6 +10,7 @@ mod sparse;
 mod variance;
 
 pub use buffer::{Buffer, HUGE_PAGE, fault_in};
+pub use duplicates::representatives;
 pub use panels::Panels;
 pub use postings::Postings;
 pub use rows::Rows;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::ArrayView2;
 
 use super::Buffer;
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, reserved};
 use crate::simd::Real;
 use crate::{ensure, vectorized};
 
@@ -216,6 +216,42 @@ impl OwnedSamples {
             n_rows,
             n_features,
         })
+    }
+
+    /// A copy of the given rows alone.
+    pub fn of_rows(job: Job, samples: Samples, rows: &[u32]) -> Result<Self> {
+        let parts = |&row: &u32| -> (&[i32], &[u8]) {
+            match samples.row(row as usize) {
+                Row::Dense32(values) => (&[], bytemuck::cast_slice(values)),
+                Row::Dense64(values) => (&[], bytemuck::cast_slice(values)),
+                Row::Sparse32(features, values) => (features, bytemuck::cast_slice(values)),
+                Row::Sparse64(features, values) => (features, bytemuck::cast_slice(values)),
+            }
+        };
+        let (mut starts, mut features) = (vec![], vec![]);
+        if let Values::Single(Storage::Sparse(_)) | Values::Double(Storage::Sparse(_)) = samples.values {
+            (starts, features) =
+                (reserved(rows.len() + 1)?, reserved(rows.iter().map(|row| parts(row).0.len()).sum())?);
+            starts.push(0);
+            for row in rows {
+                features.extend_from_slice(parts(row).0);
+                starts.push(features.len() as i64);
+            }
+        }
+        let len = |rows: &[u32]| rows.iter().map(|row| parts(row).1.len()).sum();
+        let mut bytes = Buffer::zeroed(len(rows))?;
+        let mut rest = &mut *bytes;
+        let tasks = rows
+            .chunks(samples.rows_per_task())
+            .map(|rows| (rows, rest.split_off_mut(..len(rows)).unwrap_or_default()));
+        job.for_each(tasks, |(rows, mut copy)| {
+            for (_, values) in rows.iter().map(parts) {
+                copy.split_off_mut(..values.len()).unwrap_or_default().copy_from_slice(values);
+            }
+            Ok(())
+        })?;
+        let is_single = matches!(samples.values, Values::Single(_));
+        Ok(Self { starts, features, bytes, is_single, n_rows: rows.len(), n_features: samples.n_features })
     }
 
     pub fn view(&self) -> Samples<'_> {

@@ -20,7 +20,10 @@ impl Costs {
         let (scanned_value, leaf_value) = match metric {
             Metric::Manhattan => (0.003, 4.5),
             Metric::Chebyshev => (0.012, 4.5),
-            Metric::Minkowski(power) => (0.2, if power.fract() == 0.0 { 15.0 } else { 600.0 }),
+            Metric::Canberra => (0.08, 20.0),
+            Metric::Minkowski(power) => {
+                (0.2, if power.fract() == 0.0 || power == 0.5 { 15.0 } else { 600.0 })
+            }
             _ => (0.0025, 4.5),
         };
         // With few queries the scan waits for memory, and so does a tree that outgrows the cache.

@@ -1,10 +1,11 @@
 //! The neighbours of one query so far, and the limit that a new one must meet.
 
-use fearless_simd::{f64x8, mask64x8};
+use fearless_simd::f64x8;
 
-use super::metric::{LANES, Metric, eight, first_lanes};
+use super::metric::{LANES, Metric, compress, eight};
+use crate::runtime::{Error, Result, reserved};
 use crate::simd::prelude::*;
-use crate::simd::store;
+use crate::simd::{lanes, load, splat, store};
 use crate::vectorized;
 
 /// Up to this length, counting each entry's rank with vectors beats a sort, since it does not branch.
@@ -25,6 +26,8 @@ pub struct Found {
     limit: f64,
     /// A later row than this must be nearer than the limit, since it would lose a tie.
     last_row: i32,
+    /// The bytes that could not be had. The entries are then lost, and the hot loops need not care.
+    refused: Option<usize>,
 }
 
 impl Found {
@@ -63,7 +66,17 @@ impl Found {
 
     #[cold]
     fn grow(&mut self) {
-        self.columns.iter_mut().for_each(|column| column.resize(2 * (self.len + SPARE), 0.0));
+        let room = 2 * (self.len + SPARE);
+        let is_refused =
+            |column: &mut Vec<f64>| column.try_reserve_exact(room.saturating_sub(column.len())).is_err();
+        if self.len > RANKED && self.columns.iter_mut().any(is_refused) {
+            return self.give_up(room);
+        }
+        self.columns.iter_mut().for_each(|column| column.resize(room, 0.0));
+    }
+
+    fn give_up(&mut self, entries: usize) {
+        (self.len, self.kept, self.refused) = (0, 0, Some(entries * size_of::<[f64; 2]>()));
     }
 
     #[inline(always)]
@@ -90,11 +103,10 @@ impl Found {
             (&mut distances[self.len..][..SPARE], &mut kept_rows[self.len..][..SPARE]);
         let mut count = 0;
         for (v, totals) in totals.into_iter().enumerate() {
-            let (bits, rows) = (chosen >> (v * LANES), eight(simd, &rows[v * LANES..]));
-            let chosen = mask64x8::from_bitmask(simd, bits);
-            store(totals.compress(chosen), &mut distances[count..]);
-            store(rows.compress(chosen), &mut kept_rows[count..]);
-            count += (bits as u8).count_ones() as usize;
+            let chosen = (chosen >> (v * LANES)) as u8;
+            compress(simd, totals, chosen, &mut distances[count..]);
+            compress(simd, eight(simd, &rows[v * LANES..]), chosen, &mut kept_rows[count..]);
+            count += chosen.count_ones() as usize;
         }
         if metric == Metric::Euclidean {
             for totals in distances.as_chunks_mut::<LANES>().0.iter_mut().take(count.div_ceil(LANES)) {
@@ -125,7 +137,7 @@ impl Found {
     }
 
     /// The answer, in order of distance and row, or of row alone.
-    pub fn finish(&mut self, by_distance: bool) -> impl Iterator<Item = (f64, usize)> {
+    pub fn finish(&mut self, by_distance: bool) -> Result<impl Iterator<Item = (f64, usize)>> {
         let count = self.wanted.map_or(self.len, |wanted| wanted.min(self.len));
         if !by_distance {
             self.columns.swap(0, 1);
@@ -134,30 +146,36 @@ impl Found {
         } else if self.kept < self.len || self.len >= RANKED / 2 {
             self.arrange(count, true);
         }
+        if let Some(bytes) = self.refused {
+            return Err(Error::OutOfMemory { bytes });
+        }
         let ([distances, rows], limit) = (&self.columns, self.limit);
-        let entries = distances[..count].iter().zip(rows);
-        entries
-            .filter(move |entry| *entry.0 <= limit)
-            .map(|(&distance, &row)| (distance, row as u32 as usize))
+        let entries = distances[..count].iter().zip(rows).filter(move |entry| *entry.0 <= limit);
+        Ok(entries.map(|(&distance, &row)| (distance, row as u32 as usize)))
     }
 
     /// Keeps the first `count` entries in the columns' order. The last is in its place, and so are the
     /// others if `fully` or if they are few.
     fn arrange(&mut self, count: usize, fully: bool) {
         self.reserve();
+        if self.refused.is_some() {
+            return self.len = 0;
+        }
         let len = std::mem::replace(&mut self.len, count);
         let [major, minor] = &mut self.columns;
         if len <= RANKED {
             self.spare.iter_mut().for_each(|spare| spare.resize(RANKED + SPARE, 0.0));
             let [new_major, new_minor] = &mut self.spare;
-            sort_by_rank([major, minor], len, [new_major, new_minor]);
+            let in_order = if self.kept < RANKED / 2 { self.kept } else { 0 };
+            sort_by_rank([major, minor], in_order, len, [new_major, new_minor]);
             return std::mem::swap(&mut self.columns, &mut self.spare);
         }
         // Maps the bits of a float to an integer of the same order, and back.
         let ordered = |bits: i64| bits ^ ((bits >> 63) as u64 >> 1) as i64;
         let key =
             |(a, b): (&f64, &f64)| i128::from(ordered(a.to_bits() as i64)) << 64 | i128::from(b.to_bits());
-        let mut keys: Vec<i128> = major[..len].iter().zip(&*minor).map(key).collect();
+        let Ok(mut keys) = reserved(len) else { return self.give_up(len) };
+        keys.extend(major[..len].iter().zip(&*minor).map(key));
         if count < len || !fully {
             keys.select_nth_unstable(count - 1);
         }
@@ -170,29 +188,35 @@ impl Found {
     }
 }
 
-/// Sorts distinct pairs by counting, for each, the pairs before it.
-#[inline(always)]
-fn sort_by_rank(columns: [&[f64]; 2], len: usize, sorted: [&mut [f64]; 2]) {
-    vectorized!(|simd| {
-        let ([major, minor], len) = (columns, len);
+/// Sorts distinct pairs by counting, for each, the pairs before it. The first are `in_order` already.
+fn sort_by_rank(columns: [&[f64]; 2], in_order: usize, len: usize, sorted: [&mut [f64]; 2]) {
+    #[inline(always)]
+    fn body<S: Simd>(
+        simd: S,
+        [major, minor]: [&[f64]; 2],
+        in_order: usize,
+        len: usize,
+        sorted: [&mut [f64]; 2],
+    ) {
         let [new_major, new_minor] = sorted.map(|column| &mut column[..=RANKED]);
-        for first in (0..len).step_by(LANES) {
-            let (majors, minors) = (eight(simd, &major[first..]), eight(simd, &minor[first..]));
-            let bits = majors.to_bits();
-            let just_below = f64x8::from_bits(majors.simd_gt(0.0).select(bits - 1, (bits | 1 << 63) + 1));
-            let mut ranks = f64x8::splat(simd, 0.0);
-            for (&a, &b) in major[..len].iter().zip(&minor[..len]) {
-                let is_after = minors.simd_gt(b).select(majors, just_below).simd_ge(a);
-                ranks = is_after.select(ranks + 1.0, ranks);
+        let (lanes, [zero, one]) =
+            (lanes::<S, f64>(simd), [S::u64s::splat(simd, 0), S::u64s::splat(simd, 1)]);
+        for first in (0..len).step_by(lanes) {
+            let (majors, minors) = (load(simd, &major[first..]), load(simd, &minor[first..]));
+            let (bits, places) = (majors.to_bits(), S::u64s::from_fn(simd, |lane| (first + lane) as u64));
+            let just_below = S::f64s::from_bits(majors.simd_gt(0.0).select(bits - 1, (bits | 1 << 63) + 1));
+            let (mut ranks, rivals) = if first + lanes <= in_order { (places, in_order) } else { (zero, 0) };
+            for (&a, &b) in major[rivals..len].iter().zip(&minor[rivals..len]) {
+                let is_after = minors.simd_gt(b).select(majors, just_below).simd_ge(splat(simd, a));
+                ranks += is_after.select(one, zero);
             }
-            // Adding 2^52 leaves a whole number in the low bits.
-            let ranks = first_lanes(simd, len - first).select(ranks, f64x8::splat(simd, RANKED as f64));
-            let ranks = (ranks + (1_u64 << 52) as f64).to_bits().to_array();
-            for ((rank, a), b) in
-                ranks.into_iter().zip(&major[first..][..LANES]).zip(&minor[first..][..LANES])
+            let ranks = places.simd_lt(len as u64).select(ranks, zero + RANKED as u64);
+            for ((&rank, a), b) in
+                ranks.as_slice().iter().zip(&major[first..][..lanes]).zip(&minor[first..][..lanes])
             {
-                (new_major[rank as u8 as usize], new_minor[rank as u8 as usize]) = (*a, *b);
+                (new_major[rank as usize], new_minor[rank as usize]) = (*a, *b);
             }
         }
-    });
+    }
+    vectorized!(|simd| body(simd, columns, in_order, len, sorted));
 }

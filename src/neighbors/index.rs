@@ -4,11 +4,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::copies::Copies;
 use super::costs::Costs;
 use super::found::Found;
 use super::inverted::Inverted;
 use super::lazy::Lazy;
-use super::metric::Metric;
+use super::metric::{LANES, Metric, Space};
 use super::ruler::is_sparse;
 use super::scan::{Filters, Scan};
 use super::search::{Engine, Search};
@@ -33,6 +34,7 @@ pub enum Algorithm {
 /// Holds no samples: every search must bring the same ones.
 pub struct Index {
     metric: Metric,
+    weights: Option<Vec<f64>>,
     algorithm: Algorithm,
     shape: (usize, usize),
     filters: Filters,
@@ -40,23 +42,47 @@ pub struct Index {
     tree: Lazy<Tree>,
     /// A tree of a few of the rows, which shows how well a whole one would prune.
     pilot: Lazy<Tree>,
+    /// If many rows are equal, the distinct ones and their own index.
+    distinct: Lazy<Option<Box<(Copies, Index)>>>,
     /// Queries so far, since many small searches repay a tree as one large search does.
     served: AtomicUsize,
 }
 
 impl Index {
-    pub fn new(samples: Samples, metric: Metric, algorithm: Algorithm) -> Result<Self> {
+    /// `weights` multiply the features' terms.
+    pub fn new(
+        samples: Samples,
+        metric: Metric,
+        weights: Option<&[f64]>,
+        algorithm: Algorithm,
+    ) -> Result<Self> {
         let shape = (samples.n_rows(), samples.n_features());
         ensure!(shape.0 > 0 && shape.1 > 0, "there must be at least one sample and one feature");
         if let Metric::Minkowski(power) = metric {
-            ensure!((1.0..f64::INFINITY).contains(&power), "p must be finite and at least 1, not {power}");
+            ensure!(power > 0.0 && power.is_finite(), "p must be finite and positive, not {power}");
         }
-        let (filters, inverted, tree, pilot, served) = Default::default();
-        Ok(Self { metric, algorithm, shape, filters, inverted, tree, pilot, served })
+        if let Some(weights) = weights {
+            ensure!(
+                metric.is_of_gaps() && !is_sparse(samples),
+                "only dense Minkowski distances take weights"
+            );
+            ensure!(
+                weights.len() == shape.1,
+                "the metric has {} weights, but X has {} features",
+                weights.len(),
+                shape.1
+            );
+            let is_usable = |weight| (0.0..f64::INFINITY).contains(weight);
+            ensure!(weights.iter().all(is_usable), "the metric's weights must be finite and not negative");
+        }
+        let weights = weights.map(|weights| [weights, &[0.0; LANES]].concat());
+        let (filters, inverted, tree, pilot, distinct, served) = Default::default();
+        Ok(Self { metric, weights, algorithm, shape, filters, inverted, tree, pilot, distinct, served })
     }
 
     fn is_built(&self) -> bool {
-        self.filters.are_built() || self.tree.get().is_some() || self.inverted.get().is_some()
+        let has_copies = matches!(self.distinct.get(), Some(Some(distinct)) if distinct.1.is_built());
+        self.filters.are_built() || self.tree.get().is_some() || self.inverted.get().is_some() || has_copies
     }
 
     /// Roughly how many multiply-adds of a search could be shared between threads.
@@ -74,35 +100,56 @@ impl Index {
         queries: Samples<'a>,
         k: usize,
     ) -> Result<Search<'a>> {
-        let (metric, (n_rows, n_features)) = (self.metric, self.shape);
+        let (n_rows, n_features) = self.shape;
         ensure!((samples.n_rows(), samples.n_features()) == self.shape, "the training samples changed shape");
         let width = queries.n_features();
         ensure!(width == n_features, "X has {width} features, but the training samples have {n_features}");
+        let space = Space { metric: self.metric, weights: self.weights.as_deref(), samples };
+        if self.metric == Metric::NanEuclidean {
+            return Ok(Search::new(Engine::Direct(space), queries, n_rows));
+        }
         queries.check_finite(job, "X")?;
         let before = self.served.fetch_add(queries.n_rows(), Relaxed);
-        let engine = if before + queries.n_rows() <= DIRECT_QUERIES && self.algorithm != Algorithm::Tree {
-            Engine::Direct(metric, samples)
-        } else if n_features > 32 * samples.n_stored() / n_rows + 64 {
-            // Bytes for every feature would take more memory and time than the non-zeros alone.
-            Engine::Inverted(self.inverted.get_or_build(|| Inverted::new(job, metric, samples))?, samples)
-        } else if self.prefers_the_tree(job, samples, queries, k, before)? {
-            Engine::Tree(self.tree.get_or_build(|| Tree::new(job, samples, n_rows))?, metric)
+        if before + queries.n_rows() <= DIRECT_QUERIES && self.algorithm != Algorithm::Tree {
+            return Ok(Search::new(Engine::Direct(space), queries, n_rows));
+        }
+        let has_copies = self.distinct.get().is_some_and(Option::is_some);
+        if !has_copies && self.prefers_the_tree(job, space, queries, k, before)? {
+            let tree = self.tree.get_or_build(|| Tree::new(job, space, n_rows))?;
+            return Ok(Search::new(Engine::Tree(tree, space), queries, n_rows));
+        }
+        // Only the tree knows equal rows. The other engines would measure each, whenever they tie for last.
+        if let Some(distinct) = self.distinct.get_or_build(|| self.find_distinct(job, space))? {
+            let (copies, index) = &**distinct;
+            return Ok(index.plan(job, copies.distinct(), queries, k)?.with_copies(copies, n_rows));
+        }
+        // Bytes for every feature would take more memory and time than the non-zeros alone.
+        let engine = if n_features > 32 * samples.n_stored() / n_rows + 64 && Inverted::serves(self.metric) {
+            Engine::Inverted(self.inverted.get_or_build(|| Inverted::new(job, space))?, space)
         } else {
-            Engine::Scan(Scan::new(job, &self.filters, metric, samples)?)
+            Engine::Scan(Scan::new(job, &self.filters, space)?)
         };
         Ok(Search::new(engine, queries, n_rows))
+    }
+
+    fn find_distinct(&self, job: Job, space: Space) -> Result<Option<Box<(Copies, Self)>>> {
+        let Some(copies) = Copies::find(job, space.samples)? else { return Ok(None) };
+        let weights = space.weights.map(|weights| &weights[..self.shape.1]);
+        let index = Self::new(copies.distinct(), self.metric, weights, self.algorithm)?;
+        index.distinct.get_or_build(|| Ok(None))?;
+        Ok(Some(Box::new((copies, index))))
     }
 
     /// `before` queries have been served already.
     fn prefers_the_tree(
         &self,
         job: Job,
-        samples: Samples,
+        space: Space,
         queries: Samples,
         k: usize,
         before: usize,
     ) -> Result<bool> {
-        if self.algorithm == Algorithm::Scan || !self.metric.suits_a_tree() || is_sparse(samples) {
+        if self.algorithm == Algorithm::Scan || !self.metric.suits_a_tree() || is_sparse(space.samples) {
             return Ok(false);
         }
         if self.algorithm == Algorithm::Tree {
@@ -128,12 +175,12 @@ impl Index {
         }
         let len = (n_rows / 16).max(n_rows.min(8 * LEAF));
         let pilot = if len == n_rows { &self.tree } else { &self.pilot };
-        let pilot = pilot.get_or_build(|| Tree::new(job, samples, len))?;
+        let pilot = pilot.get_or_build(|| Tree::new(job, space, len))?;
         let count = n_queries.clamp(1, PILOT_QUERIES);
         let indices: Vec<_> = (0..n_queries).step_by((n_queries / count).max(1)).take(count).collect();
         let mut found: Vec<Found> = indices.iter().map(|_| Found::default()).collect();
         found.iter_mut().for_each(|found| found.reset(Some(k.clamp(1, len)), f64::INFINITY));
-        let read = pilot.search(job, self.metric, queries, &indices, &mut found)? as f64 / count as f64;
+        let read = pilot.search(job, space, queries, &indices, &mut found)? as f64 / count as f64;
         // The leaves read are a power of the leaves there are: near 0 if boxes prune, and 1 if they do not.
         // Unless it is 1, the power falls as a tree grows.
         let power = (read.ln() / (1.5 * len as f64 / LEAF as f64 + 1.0).ln()).min(1.0);

@@ -4,17 +4,20 @@
 //! That cancels, so it serves as a score, and the rows that it leaves are measured.
 
 use super::found::Found;
-use super::metric::{Metric, SLACK};
+use super::metric::{Metric, SLACK, Sets, Space};
 use super::ruler::{Ruler, size, unit_factor};
 use super::shortlist::Shortlist;
 use crate::matrix::{Postings, Row, Samples, SparseRows};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, pieces};
 use crate::vectorized;
 
 const STRIP: usize = Postings::<f64>::STRIP;
 
-pub struct Inverted {
-    metric: Metric,
+const JACCARD: Metric = Metric::Sets(Sets::Jaccard);
+
+pub struct Inverted(Vec<Strip>);
+
+struct Strip {
     postings: Postings<f64>,
     /// Each row's total from the origin.
     sizes: Vec<f64>,
@@ -31,82 +34,90 @@ fn push_row(metric: Metric, row: Row, rows: &mut SparseRows<f64>, values: &mut V
 }
 
 impl Inverted {
-    pub fn new(job: Job, metric: Metric, samples: Samples) -> Result<Self> {
-        let (mut rows, mut values, mut sizes) = (SparseRows::default(), vec![], vec![]);
-        for block in samples.blocks() {
-            job.check()?;
-            sizes.extend(block.map(|index| push_row(metric, samples.row(index), &mut rows, &mut values)));
-        }
-        let postings = Postings::new(job, sizes.len(), samples.n_features(), |index| rows.row(index))?;
-        Ok(Self { metric, postings, sizes })
+    pub fn serves(metric: Metric) -> bool {
+        metric.is_of_gaps() || matches!(metric, Metric::Cosine | Metric::Hamming | JACCARD)
+    }
+
+    pub fn new(job: Job, Space { metric, samples, .. }: Space) -> Result<Self> {
+        let strips = job.map(pieces(0..samples.n_rows(), STRIP), |strip| {
+            let (mut rows, mut values) = (SparseRows::default(), vec![]);
+            let sizes =
+                Vec::from_iter(strip.map(|row| push_row(metric, samples.row(row), &mut rows, &mut values)));
+            let postings =
+                Postings::new(Job::SERIAL, sizes.len(), samples.n_features(), |row| rows.row(row))?;
+            Ok(Strip { postings, sizes })
+        });
+        strips.map(Self)
     }
 
     pub fn search(
         &self,
         job: Job,
-        samples: Samples,
+        space: Space,
         queries: Samples,
         indices: &[usize],
         found: &mut [Found],
     ) -> Result<()> {
-        let (metric, n_rows) = (self.metric, self.sizes.len());
-        let (mut ruler, mut list, mut best) = (Ruler::new(metric, samples), Shortlist::default(), vec![]);
+        let (metric, n_rows) = (space.metric, space.samples.n_rows());
+        let (mut ruler, mut list, mut best) = (Ruler::new(space), Shortlist::default(), vec![]);
         let (mut rows, mut values) = (SparseRows::default(), vec![]);
         let (mut sums, mut scores) = (vec![0.0; STRIP], vec![0.0; STRIP]);
-        let unit = if metric == Metric::Hamming { samples.n_features() as f64 } else { 1.0 };
+        let unit = if metric == Metric::Hamming { space.samples.n_features() as f64 } else { 1.0 };
         let threshold = |limit| (metric.total_limit(limit) * unit) as f32;
-        let is_angle = matches!(metric, Metric::Cosine | Metric::Jaccard);
+        let is_angle = matches!(metric, Metric::Cosine | JACCARD);
         for (slot, (&query, found)) in indices.iter().zip(found).enumerate() {
             job.check()?;
             let size = push_row(metric, queries.row(query), &mut rows, &mut values);
             ruler.aim(queries.row(query), false);
-            list.reset(usize::MAX);
-            for (strip, sizes) in self.sizes.chunks(STRIP).enumerate() {
-                let offset = strip * STRIP;
-                self.score(rows.row(slot), size, strip, &mut sums[..sizes.len()], &mut scores);
+            list.reset(usize::MAX, found)?;
+            for (index, strip) in self.0.iter().enumerate() {
+                let (offset, len) = (index * STRIP, strip.sizes.len());
+                strip.score(metric, rows.row(slot), size, &mut sums[..len], &mut scores);
                 // Rows that share nothing with the query are at 1 or beyond, and lose a tie to earlier rows.
                 let is_full = found.wanted().is_some() && found.limit() <= 1.0;
                 let ceiling = if is_angle && is_full { 1.0_f32.next_down() } else { f32::INFINITY };
                 let gate = threshold(found.limit()).min(ceiling);
-                let scores = &scores[..sizes.len().next_multiple_of(16)];
+                let scores = &scores[..len.next_multiple_of(16)];
                 vectorized!(|simd| list.extend(simd, scores, offset, n_rows, gate));
                 let is_last = offset + STRIP >= n_rows;
-                if is_last || (strip + 1).is_power_of_two() || list.is_crowded(found) {
-                    list.settle(&mut ruler, found, threshold, is_last, &mut best);
+                if is_last || (index + 1).is_power_of_two() || list.is_crowded(found) {
+                    list.settle(&mut ruler, found, threshold, is_last, &mut best)?;
                 }
             }
         }
         Ok(())
     }
+}
 
-    /// Lower bounds on the totals between a query of this `size` and the rows of a strip.
-    fn score(&self, query: &[(u32, f64)], size: f64, strip: usize, sums: &mut [f64], scores: &mut [f32]) {
+impl Strip {
+    /// Lower bounds on the totals between a query of this `size` and the rows.
+    fn score(&self, metric: Metric, query: &[(u32, f64)], size: f64, sums: &mut [f64], scores: &mut [f32]) {
         let postings = &self.postings;
-        match self.metric {
+        match metric {
             Metric::Euclidean | Metric::SquaredEuclidean => {
-                postings.sum_shared(query, strip, sums, |x, z| 2.0 * x * z)
+                postings.sum_shared(query, 0, sums, |x, z| 2.0 * x * z)
             }
-            Metric::Cosine => postings.sum_shared(query, strip, sums, |x, z| (x * z).max(0.0)),
+            Metric::Cosine => postings.sum_shared(query, 0, sums, |x, z| (x * z).max(0.0)),
             Metric::Manhattan => {
-                postings.sum_shared(query, strip, sums, |x, z| x.abs() + z.abs() - (x - z).abs())
+                postings.sum_shared(query, 0, sums, |x, z| x.abs() + z.abs() - (x - z).abs())
             }
-            Metric::Minkowski(power) => postings.sum_shared(query, strip, sums, |x, z| {
+            Metric::Minkowski(power) => postings.sum_shared(query, 0, sums, |x, z| {
                 x.abs().powf(power) + z.abs().powf(power) - (x - z).abs().powf(power)
             }),
-            Metric::Hamming => postings.sum_shared(query, strip, sums, |x, z| if x == z { 2.0 } else { 1.0 }),
-            Metric::Jaccard => postings.sum_shared(query, strip, sums, |_, _| 1.0),
-            Metric::Chebyshev => {}
+            Metric::Hamming => postings.sum_shared(query, 0, sums, |x, z| if x == z { 2.0 } else { 1.0 }),
+            JACCARD => postings.sum_shared(query, 0, sums, |_, _| 1.0),
+            _ => {}
         }
-        let rows = scores.iter_mut().zip(&*sums).zip(&self.sizes[strip * STRIP..]);
+        let rows = scores.iter_mut().zip(&*sums).zip(&self.sizes);
         vectorized!(|_| for ((score, &shared), &other) in rows {
-            let bound = match self.metric {
+            let bound = match metric {
                 // Rounded down far enough that only a row with nothing in common scores 1.
-                Metric::Cosine | Metric::Jaccard if shared > 0.0 => {
-                    let whole = if self.metric == Metric::Cosine { 1.0 } else { size + other - shared };
+                Metric::Cosine | JACCARD if shared > 0.0 => {
+                    let whole = if metric == Metric::Cosine { 1.0 } else { size + other - shared };
                     1.0 - shared / whole - f64::from(f32::EPSILON)
                 }
                 Metric::Cosine => 1.0,
-                Metric::Jaccard => (size + other).min(1.0),
+                JACCARD => (size + other).min(1.0),
                 Metric::Chebyshev => (size - other).abs(),
                 _ => (size + other) * (1.0 - SLACK) - shared,
             };

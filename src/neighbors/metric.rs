@@ -3,9 +3,13 @@
 //! Feature `f` goes to lane `f % 8`. Each lane joins its terms in order, and then the lanes are joined in
 //! order. Nothing is fused, so every processor and every layout of the data gives the same bits.
 
-use fearless_simd::f64x8;
+use std::ops::{Add, Mul};
 
+use fearless_simd::{f64x8, mask64x4, mask64x8};
+
+use crate::matrix::Samples;
 use crate::simd::prelude::*;
+use crate::simd::{lanes, store};
 
 pub const LANES: usize = 8;
 
@@ -18,28 +22,78 @@ pub enum Metric {
     SquaredEuclidean,
     Manhattan,
     Chebyshev,
-    /// With a power of at least 1.
+    /// With a positive power.
     Minkowski(f64),
+    Canberra,
+    /// The Manhattan distance over the sum of both rows' absolute values.
+    BrayCurtis,
+    /// Euclidean on the features that are NaN in neither row, scaled up to all features.
+    NanEuclidean,
     /// A row of zeros is at distance 1 from every row.
     Cosine,
     /// The share of features that differ.
     Hamming,
-    /// On the sets of non-zero features.
+    Sets(Sets),
+}
+
+/// Distances between the sets of non-zero features.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sets {
     Jaccard,
+    Dice,
+    SokalSneath,
+    RogersTanimoto,
+    RussellRao,
+    Yule,
+}
+
+/// The rows to search among, and how they are measured.
+#[derive(Clone, Copy)]
+pub struct Space<'a> {
+    pub metric: Metric,
+    /// What each feature's term is multiplied by, padded to whole vectors. Only for dense samples.
+    pub weights: Option<&'a [f64]>,
+    pub samples: Samples<'a>,
+}
+
+impl Sets {
+    /// The distance's numerator and denominator, from counts of features. 0 / 0 stands for 0.
+    #[inline(always)]
+    pub(super) fn ratio<T: Copy + Add<Output = T> + Mul<Output = T>>(self, counts: [T; 4]) -> (T, T) {
+        let [both, left, right, neither] = counts;
+        let one = left + right;
+        match self {
+            Self::Jaccard => (one, one + both),
+            Self::Dice => (one, one + both + both),
+            Self::SokalSneath => (one + one, one + one + both),
+            Self::RogersTanimoto => (one + one, one + one + both + neither),
+            Self::RussellRao => (one + neither, one + both + neither),
+            Self::Yule => ((left + left) * right, left * right + both * neither),
+        }
+    }
 }
 
 impl Metric {
-    /// Whether the distance grows with each feature's gap, so that a box bounds it.
+    /// Whether the distance depends on the features' gaps alone, and grows with each.
+    pub fn is_of_gaps(self) -> bool {
+        use Metric::*;
+        matches!(self, Euclidean | SquaredEuclidean | Manhattan | Chebyshev | Minkowski(_))
+    }
+
+    /// Whether each term grows as a value moves away from the query's, so that a box bounds the distance.
     pub fn suits_a_tree(self) -> bool {
-        !matches!(self, Self::Cosine | Self::Hamming | Self::Jaccard)
+        self.is_of_gaps() || self == Self::Canberra
     }
 
     #[inline(always)]
-    pub(super) fn term<S: Simd>(self, simd: S, gap: f64x8<S>) -> f64x8<S> {
-        let (zero, one) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 1.0));
+    pub(super) fn term<S: Simd>(self, simd: S, x: f64x8<S>, z: f64x8<S>) -> f64x8<S> {
+        let (zero, one, gap) = (f64x8::splat(simd, 0.0), f64x8::splat(simd, 1.0), x - z);
         match self {
             Self::Euclidean | Self::SquaredEuclidean | Self::Cosine => gap * gap,
-            Self::Manhattan | Self::Chebyshev => gap.abs(),
+            Self::Manhattan | Self::Chebyshev | Self::BrayCurtis => gap.abs(),
+            Self::Canberra => gap.simd_eq(zero).select(zero, gap.abs() / (x.abs() + z.abs())),
+            Self::NanEuclidean => gap.simd_eq(gap).select(gap * gap, zero),
+            Self::Minkowski(0.5) => gap.abs().sqrt(),
             Self::Minkowski(power) if power <= 16.0 && power == f64::from(power as u8) => {
                 let mut product = gap;
                 for _ in 1..power as u8 {
@@ -48,7 +102,7 @@ impl Metric {
                 product.abs()
             }
             Self::Minkowski(power) => f64x8::load_array(simd, powers(gap.abs().to_array(), power)),
-            Self::Hamming | Self::Jaccard => gap.simd_eq(zero).select(zero, one),
+            Self::Hamming | Self::Sets(_) => gap.simd_eq(zero).select(zero, one),
         }
     }
 
@@ -98,4 +152,17 @@ pub fn first_lanes<S: Simd>(simd: S, count: usize) -> <f64x8<S> as SimdBase<S>>:
 #[inline(always)]
 pub fn eight<S: Simd>(simd: S, values: &[f64]) -> f64x8<S> {
     f64x8::from_slice(simd, &values[..LANES])
+}
+
+/// Writes the values whose bits are set at the start of `out`, and spoils the rest of its first eight.
+#[inline(always)]
+pub fn compress<S: Simd>(simd: S, values: f64x8<S>, chosen: u8, out: &mut [f64]) {
+    if lanes::<S, f64>(simd) == LANES {
+        return store(values.compress(mask64x8::from_bitmask(simd, chosen.into())), out);
+    }
+    // Joining two halves in memory needs no branch.
+    let ((low, high), out) = (values.split(), &mut out[..LANES]);
+    store(low.compress(mask64x4::from_bitmask(simd, (chosen & 15).into())), out);
+    let high = high.compress(mask64x4::from_bitmask(simd, (chosen >> 4).into()));
+    store(high, &mut out[(chosen & 15).count_ones() as usize..]);
 }

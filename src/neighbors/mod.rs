@@ -5,8 +5,10 @@
 //! the time of a search and never its result.
 
 mod code;
+mod copies;
 mod costs;
 mod found;
+pub mod groups;
 mod index;
 mod inverted;
 mod lazy;
@@ -16,11 +18,12 @@ mod scan;
 mod score;
 mod search;
 mod shortlist;
+mod survey;
 #[cfg(test)]
 mod tests;
 mod tree;
 pub mod vote;
 
 pub use index::{Algorithm, Index};
-pub use metric::Metric;
+pub use metric::{Metric, Sets};
 pub use search::{Lists, Search};

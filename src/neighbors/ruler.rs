@@ -1,18 +1,20 @@
 //! The exact distance from one query to rows of the samples.
 
+use std::hint::black_box;
+
 use fearless_simd::f64x8;
 
 use super::found::Found;
-use super::metric::{LANES, Metric, first_lanes};
+use super::metric::{LANES, Metric, Sets, Space, eight, first_lanes};
 use crate::matrix::{Row, Samples, Storage};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, pieces};
 use crate::simd::Real;
 use crate::simd::prelude::*;
+use crate::simd::tile::PANEL;
 use crate::vectorized;
 
 pub struct Ruler<'a> {
-    metric: Metric,
-    samples: Samples<'a>,
+    space: Space<'a>,
     is_sparse: bool,
     /// The query, when the samples are dense.
     values: Vec<f64>,
@@ -24,25 +26,17 @@ pub struct Ruler<'a> {
 }
 
 impl<'a> Ruler<'a> {
-    pub fn new(metric: Metric, samples: Samples<'a>) -> Self {
-        let is_sparse = is_sparse(samples);
-        let values = vec![0.0; if is_sparse { 0 } else { samples.n_features() + LANES }];
-        Self {
-            metric,
-            samples,
-            is_sparse,
-            values,
-            entries: vec![],
-            factor: 1.0,
-            is_whole: false,
-            compacted: [vec![], vec![]],
-        }
+    pub fn new(space: Space<'a>) -> Self {
+        let is_sparse = is_sparse(space.samples);
+        let values = vec![0.0; if is_sparse { 0 } else { space.samples.n_features() + LANES }];
+        let (entries, compacted) = Default::default();
+        Self { space, is_sparse, values, entries, factor: 1.0, is_whole: false, compacted }
     }
 
     /// `is_whole` promises that the query and the samples hold whole numbers only.
     pub fn aim(&mut self, query: Row, is_whole: bool) {
-        self.is_whole = is_whole;
-        let n_features = self.samples.n_features();
+        self.is_whole = is_whole && self.space.weights.is_none();
+        let n_features = self.space.samples.n_features();
         vectorized!(|_| match query {
             _ if self.is_sparse => {
                 self.entries.clear();
@@ -52,7 +46,7 @@ impl<'a> Ruler<'a> {
             Row::Dense64(values) => self.values[..n_features].copy_from_slice(values),
             _ => drop(query.to_dense(&mut self.values[..n_features])),
         });
-        if self.metric == Metric::Cosine {
+        if self.space.metric == Metric::Cosine {
             if self.is_sparse {
                 compact::<f64>(&self.entries, &[], &[], &mut self.compacted);
             }
@@ -62,46 +56,64 @@ impl<'a> Ruler<'a> {
 
     /// A limit that every distance below `distance` meets, or None if there can be no such distance.
     pub fn below(&self, distance: f64) -> Option<f64> {
-        let is_whole = self.is_whole && distance < 1e6;
-        (distance > 0.0).then(|| match self.metric {
+        let (is_whole, n_features) =
+            (self.is_whole && distance < 1e6, self.space.samples.n_features() as f64);
+        (distance > 0.0).then(|| match self.space.metric {
             Metric::Euclidean if is_whole => (distance * distance - 0.99).sqrt(),
             Metric::SquaredEuclidean | Metric::Manhattan | Metric::Chebyshev if is_whole => distance - 1.0,
-            Metric::Hamming => distance - 0.5 / self.samples.n_features() as f64,
+            Metric::Hamming | Metric::Sets(Sets::RussellRao) => distance - 0.5 / n_features,
+            Metric::Sets(Sets::Yule) => distance,
+            // Fractions whose denominators are at most twice the number of features.
+            Metric::Sets(_) => distance - 0.2 / (n_features * n_features),
             _ => distance,
         })
     }
 
     /// Offers each of the rows to `found`, and returns how many of them lie beyond its limit.
     pub fn measure(&mut self, rows: &[i32], found: &mut Found) -> usize {
-        match (self.samples.storage::<f32>(), self.samples.storage::<f64>()) {
+        match (self.space.samples.storage::<f32>(), self.space.samples.storage::<f64>()) {
             (Some(storage), _) => self.measure_in(storage, rows, found),
             (_, Some(storage)) => self.measure_in(storage, rows, found),
             _ => 0,
         }
     }
 
-    pub fn measure_all(&mut self, job: Job, query: Row, found: &mut Found) -> Result<()> {
-        const STEP: usize = 256;
-        self.aim(query, false);
-        for first in (0..self.samples.n_rows()).step_by(STEP) {
-            let rows: [i32; STEP] = std::array::from_fn(|i| (first + i) as i32);
-            self.measure(&rows[..STEP.min(self.samples.n_rows() - first)], found);
-            found.tighten_if_due();
+    /// Measures every row, a stretch at a time so that all the queries find it in the cache.
+    pub fn measure_all(
+        &mut self,
+        job: Job,
+        queries: Samples,
+        indices: &[usize],
+        found: &mut [Found],
+    ) -> Result<()> {
+        for stretch in pieces(0..self.space.samples.n_rows(), 256) {
+            let rows = Vec::from_iter(stretch.map(|row| row as i32));
+            for (&query, found) in indices.iter().zip(&mut *found) {
+                self.aim(queries.row(query), false);
+                self.measure(&rows, found);
+                found.tighten_if_due();
+            }
             job.check()?;
         }
         Ok(())
     }
 
     fn measure_in<T: Real>(&mut self, storage: Storage<T>, rows: &[i32], found: &mut Found) -> usize {
+        if let Storage::Dense(values) = storage {
+            fetch(values, self.space.samples.n_features(), rows);
+        }
         vectorized!(|simd| {
             let mut beyond = 0;
-            let (metric, factor, width, storage) =
-                (self.metric, self.factor, self.samples.n_features(), storage);
+            let Space { metric, weights, samples } = self.space;
+            let (factor, width, storage) = (self.factor, samples.n_features(), storage);
             for &row in rows {
                 let distance = match storage {
                     Storage::Dense(values) => {
                         let pair = Pair { x: &self.values, z: &values[row as usize * width..], len: width };
-                        pair.distance(simd, metric, factor, width)
+                        match weights {
+                            Some(weights) => pair.weighted_distance(simd, metric, weights),
+                            None => pair.distance(simd, metric, factor, width),
+                        }
                     }
                     Storage::Sparse(csr) => {
                         let (features, values) = csr.row(row as usize);
@@ -115,6 +127,19 @@ impl<'a> Ruler<'a> {
             }
             beyond
         })
+    }
+}
+
+/// Reads the first cache lines of scattered rows, so that their misses overlap.
+fn fetch<T: Real>(values: &[T], width: usize, rows: &[i32]) {
+    const CACHED_BYTES: usize = 4 << 20;
+    let (line, is_run) = (64 / size_of::<T>(), rows.len() > PANEL);
+    if size_of_val(values) > CACHED_BYTES && !is_run {
+        for &row in rows {
+            for &value in values[row as usize * width..][..width].iter().step_by(line).take(16) {
+                black_box(value);
+            }
+        }
     }
 }
 
@@ -177,42 +202,79 @@ impl<X: Real, Z: Real> Pair<'_, X, Z> {
                     simd,
                     $metric,
                     #[inline(always)]
-                    |$x, $z| $term,
+                    |$x, $z, _| $term,
                 )
             };
         }
+        let (zero, width) = (f64x8::splat(simd, 0.0), n_features as f64);
         match metric {
             Metric::Euclidean => total!(Metric::Euclidean, |x, z| (x - z) * (x - z)).sqrt(),
             Metric::Manhattan => total!(Metric::Manhattan, |x, z| (x - z).abs()),
             Metric::Chebyshev => total!(Metric::Chebyshev, |x, z| (x - z).abs()),
+            Metric::Canberra => total!(metric, |x, z| Metric::Canberra.term(simd, x, z)),
+            Metric::BrayCurtis => {
+                let sizes = total!(metric, |x, z| x.abs() + z.abs());
+                if sizes > 0.0 { total!(metric, |x, z| (x - z).abs()) / sizes } else { 0.0 }
+            }
+            Metric::NanEuclidean => {
+                let present = width - total!(metric, |x, z| (x - z).simd_eq(x - z).select(zero, zero + 1.0));
+                let squares = total!(metric, |x, z| Metric::NanEuclidean.term(simd, x, z));
+                if present > 0.0 { (squares * (width / present)).sqrt() } else { f64::INFINITY }
+            }
             Metric::Cosine => {
                 let z_factor = unit_factor_on(simd, self.z, self.len);
-                let near = total!(metric, |x, z| metric.term(simd, x * x_factor - z * z_factor)) / 2.0;
+                let near = total!(metric, |x, z| metric.term(simd, x * x_factor, z * z_factor)) / 2.0;
                 // The difference is exact for equal rows, and the product for rows that share no feature.
                 if near < 0.25 && x_factor != 0.0 {
                     return near;
                 }
                 (1.0 - total!(metric, |x, z| (x * x_factor) * (z * z_factor))).min(2.0)
             }
-            Metric::Hamming => total!(metric, |x, z| metric.term(simd, x - z)) / n_features as f64,
-            Metric::Jaccard => {
-                let either = total!(metric, |x, z| metric.term(simd, x.abs().max(z.abs())));
-                let both = total!(metric, |x, z| metric.term(simd, x.abs().min(z.abs())));
-                (either - both) / either.max(1.0)
+            Metric::Hamming => total!(metric, |x, z| metric.term(simd, x, z)) / width,
+            Metric::Sets(sets) => {
+                let either = total!(metric, |x, z| metric.term(simd, x.abs().max(z.abs()), zero));
+                let both = total!(metric, |x, z| metric.term(simd, x.abs().min(z.abs()), zero));
+                // The others need only the sum of the two rows' own features.
+                let left = if sets == Sets::Yule {
+                    total!(metric, |x, _z| metric.term(simd, x, zero))
+                } else {
+                    both
+                };
+                let (above, below) = sets.ratio([both, left - both, either - left, width - either]);
+                above / below.max(1.0)
             }
-            _ => metric.root(total!(metric, |x, z| metric.term(simd, x - z))),
+            _ => metric.root(total!(metric, |x, z| metric.term(simd, x, z))),
         }
     }
 
     #[inline(always)]
-    fn total<S: Simd>(self, simd: S, metric: Metric, term: impl Fn(f64x8<S>, f64x8<S>) -> f64x8<S>) -> f64 {
+    fn weighted_distance<S: Simd>(self, simd: S, metric: Metric, weights: &[f64]) -> f64 {
+        metric.root(self.total(
+            simd,
+            metric,
+            #[inline(always)]
+            |x, z, first| metric.term(simd, x, z) * eight(simd, &weights[first..]),
+        ))
+    }
+
+    /// `term` takes a vector of each row, and its first feature.
+    #[inline(always)]
+    fn total<S: Simd>(
+        self,
+        simd: S,
+        metric: Metric,
+        term: impl Fn(f64x8<S>, f64x8<S>, usize) -> f64x8<S>,
+    ) -> f64 {
         let (x, z) = (self.x[..self.len].as_chunks().0, self.z[..self.len].as_chunks().0);
         let mut lanes = f64x8::splat(simd, 0.0);
-        for (x, z) in x.iter().zip(z) {
-            lanes = metric.join(lanes, term(widen(simd, x), widen(simd, z)));
+        for (v, (x, z)) in x.iter().zip(z).enumerate() {
+            lanes = metric.join(lanes, term(widen(simd, x), widen(simd, z), v * LANES));
         }
         if !self.len.is_multiple_of(LANES) {
-            lanes = metric.join(lanes, term(tail(simd, self.x, self.len), tail(simd, self.z, self.len)));
+            lanes = metric.join(
+                lanes,
+                term(tail(simd, self.x, self.len), tail(simd, self.z, self.len), x.len() * LANES),
+            );
         }
         let [a, b, c, d, e, f, g, h] = lanes.to_array();
         if metric == Metric::Chebyshev { lanes.reduce_max() } else { a + b + c + d + e + f + g + h }
@@ -242,7 +304,7 @@ pub fn size<S: Simd, T: Real>(simd: S, metric: Metric, values: &[T], len: usize,
         simd,
         metric,
         #[inline(always)]
-        |x, _| metric.term(simd, x * factor),
+        |x, _, _| metric.term(simd, x * factor, f64x8::splat(simd, 0.0)),
     )
 }
 

@@ -10,7 +10,7 @@ use fearless_simd::u16x32;
 use super::code::{Code, Kind, Summary, has_squares};
 use super::found::Found;
 use super::lazy::Lazy;
-use super::metric::Metric;
+use super::metric::{Metric, Space};
 use super::ruler::{Ruler, has_whole_values};
 use super::score::{self, Score};
 use super::shortlist::Shortlist;
@@ -25,7 +25,7 @@ const GROWTH: usize = 8;
 /// Words of a row times the panels between two looks at the shortlists' lengths, and at the cancel flag.
 const STRETCH: usize = 1 << 13;
 
-/// The samples in one code. A panel's last line holds its rows' terms.
+/// The samples in one code. A panel's last lines hold its rows' terms.
 pub struct Filter {
     code: Code,
     panels: Panels<i32>,
@@ -35,22 +35,25 @@ pub struct Filter {
 }
 
 impl Filter {
-    fn new(job: Job, kind: Kind, metric: Metric, samples: Samples) -> Result<Self> {
-        let code = Code::new(kind, metric, samples);
+    fn new(job: Job, kind: Kind, space: Space) -> Result<Self> {
+        let (code, samples) = (Code::new(kind, space), space.samples);
         // The bits of non-negative floats have the floats' order.
-        let (depth, row_error) = (code.depth(), AtomicU64::new(0));
+        let (width, row_error) = (code.width(), AtomicU64::new(0));
         let is_whole = AtomicBool::new(true);
-        let panels = Panels::build(job, samples.n_rows(), depth + 1, |first, panel| {
+        let panels = Panels::build(job, samples.n_rows(), width, |first, panel| {
             let (mut scratch, mut worst) = (vec![0.0; samples.n_features()], 0.0_f64);
-            let mut words = vec![0; PANEL.min(samples.n_rows() - first) * depth];
-            for (column, words) in words.chunks_mut(depth).enumerate() {
-                let summary = code.encode(samples.row(first + column), false, &mut scratch, words);
-                if is_whole.load(Relaxed) && !has_whole_values(samples.row(first + column)) {
+            let mut words = vec![0; PANEL.min(samples.n_rows() - first) * width];
+            for (row, words) in (first..)
+                .map(|index| samples.row(index))
+                .take(words.len() / width)
+                .zip(words.chunks_mut(width))
+            {
+                worst = worst.max(code.encode(row, false, &mut scratch, words).error);
+                if is_whole.load(Relaxed) && !has_whole_values(row) {
                     is_whole.store(false, Relaxed);
                 }
-                (panel[depth][column], worst) = (summary.term, worst.max(summary.error));
             }
-            Panels::write_rows(&words.chunks(depth).collect::<Vec<_>>(), &mut panel[..depth]);
+            Panels::write_rows(&words.chunks(width).collect::<Vec<_>>(), panel);
             row_error.fetch_max(worst.to_bits(), Relaxed);
         })?;
         Ok(Self {
@@ -64,12 +67,19 @@ impl Filter {
     /// Adds the rows of these panels that meet a query's threshold to its shortlist.
     fn sweep(&self, panels: &[usize], block: &mut Block) {
         match (self.code.kind, self.code.metric) {
-            (Kind::Bytes, Metric::Manhattan) => self.sweep_with(score::ByteGaps {}, panels, block),
+            (Kind::Shorts, _) => self.sweep_with(score::ShortSquares, panels, block),
+            (Kind::Bytes, Metric::Manhattan | Metric::BrayCurtis) => {
+                self.sweep_with(score::ByteGaps {}, panels, block)
+            }
             (Kind::Bytes, _) => self.sweep_with(score::ByteSquares {}, panels, block),
-            (Kind::Bits, Metric::Jaccard) => self.sweep_with(score::UnsharedBits {}, panels, block),
+            (_, Metric::Sets(sets)) => {
+                let n_features = self.code.n_features() as i32;
+                self.sweep_with(score::SharedBits { sets, n_features }, panels, block);
+            }
             (Kind::Bits, _) => self.sweep_with(score::UnequalBits {}, panels, block),
             (Kind::Hashes, _) => self.sweep_with(score::UnequalWords {}, panels, block),
             (_, metric) if has_squares(metric) => self.sweep_with(score::FloatSquares {}, panels, block),
+            (_, Metric::Canberra) => self.sweep_with(score::FloatShares {}, panels, block),
             (_, Metric::Chebyshev) => self.sweep_with(score::FloatLargestGap {}, panels, block),
             (_, Metric::Minkowski(power)) => {
                 self.sweep_with(score::FloatPowers { power: power as f32 }, panels, block);
@@ -79,42 +89,51 @@ impl Filter {
     }
 
     #[inline(never)]
-    fn sweep_with(&self, step: impl Score, panels: &[usize], block: &mut Block) {
+    fn sweep_with<Step: Score>(&self, step: Step, panels: &[usize], block: &mut Block) {
+        let (depth, span, width) = (self.code.depth(), self.code.span(), self.code.width());
         vectorized!(|simd| for &index in panels {
-            let (depth, lanes) = (self.code.depth(), lanes::<_, f32>(simd));
+            let lanes = lanes::<_, f32>(simd);
             let (words, gates, lists) = (&block.words[..], &block.gates[..], &mut block.lists[..]);
             let scores = &mut block.scores.as_chunks_mut::<PANEL>().0[..gates.len()];
             let masks = &mut block.masks[..];
             let (panel, terms) = self.panels.panel(index).split_at(depth);
-            let terms = &terms[0];
             masks.fill(0);
-            tile::dense(
-                simd,
-                step,
-                gates.len(),
-                #[inline(always)]
-                |query| &words[query * depth..],
-                panel,
-                self.panels.width(index),
-                // Everything is stored and sorted out afterwards: a branch here would stall the tile.
-                #[inline(always)]
-                |query, column, sums| {
-                    let (Gate { term, threshold }, scores) = (gates[query], &mut scores[query]);
-                    let masks = &mut masks[(query * PANEL + column) / lanes..][..sums.len()];
-                    for (v, &sum) in sums.iter().enumerate() {
-                        let score = step.score(simd, sum, term, load(simd, &terms[column + v * lanes..]));
-                        store(score, &mut scores[column + v * lanes..]);
-                        masks[v] = score.simd_le(threshold).to_bitmask() as u16;
-                    }
-                },
-            );
+            for (part, (panel, terms)) in panel.chunks(span).zip(terms).enumerate() {
+                let first = if Step::HAS_SPANS { part * span } else { 0 };
+                let query_terms = &block.terms[part * gates.len()..][..gates.len()];
+                tile::dense(
+                    simd,
+                    step,
+                    gates.len(),
+                    #[inline(always)]
+                    |query| &words[query * width + first..],
+                    panel,
+                    self.panels.width(index),
+                    // Everything is stored and sorted out afterwards: a branch here would stall the tile.
+                    #[inline(always)]
+                    |query, column, sums| {
+                        let (term, scores) = (query_terms[query], &mut scores[query]);
+                        let masks = &mut masks[(query * PANEL + column) / lanes..][..sums.len()];
+                        let threshold = gates[query];
+                        for (v, &sum) in sums.iter().enumerate() {
+                            let column = column + v * lanes;
+                            let mut score = step.score(simd, sum, term, load(simd, &terms[column..]));
+                            if first > 0 {
+                                score += load(simd, &scores[column..]);
+                            }
+                            store(score, &mut scores[column..]);
+                            masks[v] = score.simd_le(threshold).to_bitmask() as u16;
+                        }
+                    },
+                );
+            }
             for (group, masks) in masks.as_chunks::<64>().0.iter().enumerate() {
                 let any = |half: &[u16]| u16x32::from_slice(simd, half).simd_ne(0).to_bitmask();
                 let mut vectors = any(&masks[..32]) | any(&masks[32..]) << 32;
                 while vectors != 0 {
                     let position = (group * 64 + vectors.trailing_zeros() as usize) * lanes;
                     let (query, column) = (position / PANEL, position % PANEL);
-                    let (scores, threshold) = (&scores[query][column..][..lanes], gates[query].threshold);
+                    let (scores, threshold) = (&scores[query][column..][..lanes], gates[query]);
                     lists[query].extend(simd, scores, index * PANEL + column, self.panels.len(), threshold);
                     vectors &= vectors - 1;
                 }
@@ -137,24 +156,19 @@ impl Filters {
 pub struct Scan<'a> {
     filters: &'a Filters,
     first: &'a Filter,
-    metric: Metric,
-    samples: Samples<'a>,
+    space: Space<'a>,
     /// Queries that the first code has answered and failed, so that a useless one is soon left out.
     outcomes: [AtomicUsize; 2],
-}
-
-#[derive(Clone, Copy)]
-struct Gate {
-    term: i32,
-    /// NaN once the code has failed this query, so that nothing passes.
-    threshold: f32,
 }
 
 /// A block of queries in one code.
 #[derive(Default)]
 pub struct Block {
     words: Vec<i32>,
-    gates: Vec<Gate>,
+    /// Each query's threshold, or NaN once the code has failed it, so that nothing passes.
+    gates: Vec<f32>,
+    /// Span after span, each query's term.
+    terms: Vec<i32>,
     lists: Vec<Shortlist>,
     /// One panel's scores, and which lanes of each of their vectors pass.
     scores: Buffer<f32>,
@@ -163,10 +177,9 @@ pub struct Block {
 }
 
 impl<'a> Scan<'a> {
-    pub fn new(job: Job, filters: &'a Filters, metric: Metric, samples: Samples<'a>) -> Result<Self> {
-        let first =
-            filters.0[0].get_or_build(|| Filter::new(job, Kind::first(metric, samples), metric, samples))?;
-        Ok(Self { filters, first, metric, samples, outcomes: Default::default() })
+    pub fn new(job: Job, filters: &'a Filters, space: Space<'a>) -> Result<Self> {
+        let first = filters.0[0].get_or_build(|| Filter::new(job, Kind::first(space), space))?;
+        Ok(Self { filters, first, space, outcomes: Default::default() })
     }
 
     /// Queries per block: enough that reading a panel costs little beside its products.
@@ -195,7 +208,7 @@ impl<'a> Scan<'a> {
         if open.is_empty() {
             return Ok(());
         }
-        let build = || Filter::new(job.shared_if(false), kind, self.metric, self.samples);
+        let build = || Filter::new(job.shared_if(false), kind, self.space);
         self.pass(job, self.filters.0[1].get_or_build_alone(build)?, true, queries, &mut open, block)
     }
 
@@ -209,29 +222,34 @@ impl<'a> Scan<'a> {
         open: &mut Vec<(usize, &mut Found)>,
         block: &mut Block,
     ) -> Result<()> {
-        let (code, n_rows) = (&filter.code, self.samples.n_rows());
+        let (code, n_rows) = (&filter.code, self.space.samples.n_rows());
         let wanted = open[0].1.wanted();
         // About as many measurements as cost one pass through the next filter.
         let patience = if must_answer { usize::MAX } else { n_rows / 24 + 4 * wanted.unwrap_or(0) + 128 };
         let threshold = |summary: Summary, limit| code.threshold(summary, filter.row_error, limit);
 
         block.words.clear();
-        block.words.resize(open.len() * code.depth(), 0);
+        block.words.resize(open.len() * code.width(), 0);
         block.lists.resize_with(open.len().max(block.lists.len()), Shortlist::default);
         block.scores.at_least(open.len() * PANEL)?;
         let n_vectors = open.len() * PANEL / vectorized!(|simd| lanes::<_, f32>(simd));
         block.masks.resize(n_vectors.next_multiple_of(64), 0);
         block.gates.clear();
-        let (mut summaries, mut scratch) = (vec![], vec![0.0; self.samples.n_features()]);
+        let (mut summaries, mut scratch) = (vec![], vec![0.0; self.space.samples.n_features()]);
         for (slot, (query, found)) in open.iter().enumerate() {
-            let words = &mut block.words[slot * code.depth()..][..code.depth()];
+            let words = &mut block.words[slot * code.width()..][..code.width()];
             let summary = code.encode(queries.row(*query), true, &mut scratch, words);
-            block.gates.push(Gate { term: summary.term, threshold: threshold(summary, found.limit()) });
-            block.lists[slot].reset(patience);
+            block.gates.push(threshold(summary, found.limit()));
+            block.lists[slot].reset(patience, found)?;
             summaries.push((summary, filter.is_whole && has_whole_values(queries.row(*query))));
         }
 
-        let mut ruler = Ruler::new(self.metric, self.samples);
+        block.terms.clear();
+        for term in code.depth()..code.width() {
+            block.terms.extend(block.words[term..].iter().step_by(code.width()));
+        }
+
+        let mut ruler = Ruler::new(self.space);
         let (n_panels, stretch_len) = (n_rows.div_ceil(PANEL), (STRETCH / code.depth()).clamp(1, 32));
         let first_round = wanted.map_or(n_panels, |wanted| (2 * wanted).div_ceil(PANEL).max(3));
         let rounds = (n_panels / first_round).max(1).ilog(GROWTH);
@@ -255,16 +273,16 @@ impl<'a> Scan<'a> {
                     ruler.aim(queries.row(*query), is_whole);
                     let threshold = |limit| threshold(summary, limit);
                     let is_last = ends_round && round == rounds;
-                    let goes_on = list.settle(&mut ruler, found, threshold, is_last, &mut block.best);
+                    let goes_on = list.settle(&mut ruler, found, threshold, is_last, &mut block.best)?;
                     if !goes_on {
-                        list.reset(0);
+                        list.reset(0, found)?;
                     }
-                    gate.threshold = if goes_on { threshold(found.limit()) } else { f32::NAN };
+                    *gate = if goes_on { threshold(found.limit()) } else { f32::NAN };
                 }
             }
         }
         let mut gates = block.gates.iter();
-        open.retain(|_| gates.next().is_some_and(|gate| gate.threshold.is_nan()));
+        open.retain(|_| gates.next().is_some_and(|gate| gate.is_nan()));
         open.iter_mut().for_each(|(_, found)| found.restart());
         Ok(())
     }

@@ -3,11 +3,18 @@
 //! Every code is held in 32-bit words, whether they are bytes, bits or floats. A row's `term` is one more
 //! word, such as its squared length.
 
+#[cfg(target_arch = "x86_64")]
+use fearless_simd::{i32x8, u16x16, x86::Avx2};
+
+use super::metric::Sets;
 use crate::simd::prelude::*;
 use crate::simd::tile::{Manhattan, Step};
 use crate::simd::{DotBytes, math, splat};
 
 pub trait Score: Step<i32> {
+    /// Whether a row has several spans, whose scores are added.
+    const HAS_SPANS: bool = false;
+
     fn score<S: Simd>(self, _: S, sum: S::i32s, query_term: i32, row_terms: S::i32s) -> S::f32s;
 }
 
@@ -57,6 +64,10 @@ scores! {
     FloatGaps:
         |simd, sum: f32s, x, z| Step::<f32>::add(Manhattan, simd, 0, sum, x, z),
         |sum, _, _| sum;
+    /// The constant keeps 0 / 0 and denormals away, and can only lower a term.
+    FloatShares:
+        |_, sum: f32s, x, z| sum + (x - z).abs() / (x.abs() + z.abs() + 1e-30),
+        |sum, _, _| sum;
     FloatLargestGap:
         // Floats without a sign have the order of their bits, whose maximum is one instruction.
         |_, largest: f32s, x, z| largest.bitcast::<S::i32s>().max((x - z).abs().bitcast::<S::i32s>()).bitcast(),
@@ -73,12 +84,75 @@ scores! {
     UnequalBits:
         |_, count: i32s, x, z| count + (x ^ z).count_ones(),
         |count, _, _| count.to_float();
-    UnsharedBits:
-        |_, both: i32s, x, z| both + (x & z).count_ones(),
-        |both, ones, row_ones| {
-            let either = row_ones - both + ones;
-            (either - both).to_float::<S::f32s>() / either.max(1).to_float::<S::f32s>()
-        };
+}
+
+/// Half the squared distance of bytes, in two 16-bit sums per word, which spares AVX2 half its multiplies.
+///
+/// The sums may wrap around. The true ones are not negative, so that can only lower the score.
+#[derive(Clone, Copy)]
+pub struct ShortSquares;
+
+#[cfg(target_arch = "x86_64")]
+fearless_simd::kernel!(
+    #[inline(always)]
+    fn pair_sums_avx2(simd: Avx2, x: &[i32], z: &[i32]) -> u16x16<Avx2> {
+        let (x, z) = (i32x8::from_slice(simd, x), i32x8::from_slice(simd, z));
+        std::arch::x86_64::_mm256_maddubs_epi16(x.into(), z.into()).simd_into(simd)
+    }
+);
+
+/// The products of 7-bit bytes, added in adjacent pairs.
+#[inline(always)]
+fn pair_sums<S: Simd>(simd: S, x: S::i32s, z: S::i32s) -> S::u16s {
+    #[cfg(target_arch = "x86_64")]
+    if let (8, Some(avx2)) = (S::i32s::LEN, simd.level().as_avx2()) {
+        return S::u16s::from_slice(simd, pair_sums_avx2(avx2, x.as_slice(), z.as_slice()).as_slice());
+    }
+    let _ = simd;
+    let (x, z): (S::u16s, S::u16s) = (x.bitcast(), z.bitcast());
+    (x & 0xff) * (z & 0xff) + (x >> 8) * (z >> 8)
+}
+
+impl Step<i32> for ShortSquares {
+    #[inline(always)]
+    fn add<S: Simd>(self, simd: S, _: usize, sum: S::i32s, x: S::i32s, z: S::i32s) -> S::i32s {
+        (sum.bitcast::<S::u16s>() + pair_sums(simd, x, z)).bitcast()
+    }
+}
+
+impl Score for ShortSquares {
+    const HAS_SPANS: bool = true;
+
+    #[inline(always)]
+    fn score<S: Simd>(self, simd: S, dots: S::i32s, query: i32, rows: S::i32s) -> S::f32s {
+        let halves = splat(simd, query).bitcast::<S::u16s>() + rows.bitcast::<S::u16s>();
+        let pairs: S::u32s = (halves - dots.bitcast::<S::u16s>()).bitcast();
+        ((pairs & 0xffff) + (pairs >> 16)).bitcast::<S::i32s>().to_float()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct SharedBits {
+    pub sets: Sets,
+    pub n_features: i32,
+}
+
+impl Step<i32> for SharedBits {
+    #[inline(always)]
+    fn add<S: Simd>(self, _: S, _: usize, both: S::i32s, x: S::i32s, z: S::i32s) -> S::i32s {
+        both + (x & z).count_ones()
+    }
+}
+
+impl Score for SharedBits {
+    #[inline(always)]
+    fn score<S: Simd>(self, simd: S, both: S::i32s, ones: i32, row_ones: S::i32s) -> S::f32s {
+        let (left, right) = (splat(simd, ones) - both, row_ones - both);
+        let neither = splat(simd, self.n_features - ones) - right;
+        let counts: [S::f32s; 4] = [both.to_float(), left.to_float(), right.to_float(), neither.to_float()];
+        let (above, below) = self.sets.ratio(counts);
+        above / below.max(1.0)
+    }
 }
 
 /// Within 0.002 of log2(x), and never above it by more than rounding. A normal `x` is 2^e (1 + m).

@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::copies::Copies;
 use super::found::Found;
 use super::inverted::Inverted;
-use super::metric::Metric;
+use super::metric::{Metric, Space};
 use super::ruler::Ruler;
 use super::scan::{Block, Scan};
 use super::tree::Tree;
@@ -16,10 +17,10 @@ use crate::simd::tile::ROWS;
 
 pub(super) enum Engine<'a> {
     /// Measures every row.
-    Direct(Metric, Samples<'a>),
+    Direct(Space<'a>),
     Scan(Scan<'a>),
-    Tree(&'a Tree, Metric),
-    Inverted(&'a Inverted, Samples<'a>),
+    Tree(&'a Tree, Space<'a>),
+    Inverted(&'a Inverted, Space<'a>),
     /// Each query is a row of distances.
     Given,
 }
@@ -29,6 +30,7 @@ pub struct Search<'a> {
     queries: Samples<'a>,
     n_rows: usize,
     own_rows: Option<usize>,
+    copies: Option<&'a Copies>,
 }
 
 /// The neighbours of consecutive queries, end to end.
@@ -48,7 +50,12 @@ struct Blocks {
 
 impl<'a> Search<'a> {
     pub(super) fn new(engine: Engine<'a>, queries: Samples<'a>, n_rows: usize) -> Self {
-        Self { engine, queries, n_rows, own_rows: None }
+        Self { engine, queries, n_rows, own_rows: None, copies: None }
+    }
+
+    /// The engine's rows stand for their copies, of which there are `n_rows` in all.
+    pub(super) fn with_copies(self, copies: &'a Copies, n_rows: usize) -> Self {
+        Self { copies: Some(copies), n_rows, ..self }
     }
 
     /// Chooses among given distances. In a sparse matrix only stored entries count. NaN counts as infinity.
@@ -71,6 +78,8 @@ impl<'a> Search<'a> {
         let longest = if is_tree { (n_queries / (4 * job.threads())).clamp(batch, 1 << 15) } else { batch };
         let step = self.block_len(job, longest);
         let outputs = distances.chunks_mut(step * k).zip(rows.chunks_mut(step * k));
+        let allows_infinity =
+            matches!(self.engine, Engine::Given | Engine::Direct(Space { metric: Metric::NanEuclidean, .. }));
         let start = |_, found: &mut Found| found.reset(Some(wanted), f64::INFINITY);
         self.run(
             job,
@@ -78,13 +87,17 @@ impl<'a> Search<'a> {
             outputs,
             start,
             |(distances, rows), slot, query, found| {
-                let stored = found.len();
+                let (stored, distances) = (found.len(), &mut distances[slot * k..][..k]);
+                let outputs = distances.iter_mut().zip(&mut rows[slot * k..]);
+                outputs.zip(self.answer(query, found, true)?).for_each(|((a, b), entry)| (*a, *b) = entry);
+                ensure!(
+                    allows_infinity || (stored >= wanted && distances[k - 1].is_finite()),
+                    "The distances overflow. Scale the features."
+                );
                 ensure!(
                     stored >= wanted,
                     "{wanted} neighbors per samples are required, but some samples have only {stored}"
                 );
-                let outputs = distances[slot * k..][..k].iter_mut().zip(&mut rows[slot * k..]);
-                outputs.zip(self.answer(query, found, true)).for_each(|((a, b), entry)| (*a, *b) = entry);
                 Ok(())
             },
         )
@@ -112,7 +125,7 @@ impl<'a> Search<'a> {
                 let (before, bytes) = (lists.rows.len(), 16 * (lists.rows.len() + found.len()));
                 let room = lists.distances.try_reserve(found.len()).and(lists.rows.try_reserve(found.len()));
                 room.map_err(|_| Error::OutOfMemory { bytes })?;
-                for (distance, row) in self.answer(query, found, by_distance) {
+                for (distance, row) in self.answer(query, found, by_distance)? {
                     lists.distances.push(distance);
                     lists.rows.push(row);
                 }
@@ -123,12 +136,15 @@ impl<'a> Search<'a> {
         Ok(blocks)
     }
 
-    fn answer(&self, query: usize, found: &mut Found, by_distance: bool) -> impl Iterator<Item = (f64, i64)> {
+    fn answer(
+        &self,
+        query: usize,
+        found: &mut Found,
+        by_distance: bool,
+    ) -> Result<impl Iterator<Item = (f64, i64)>> {
         let own = self.own_rows.map(|first| first + query);
-        found
-            .finish(by_distance)
-            .filter(move |entry| Some(entry.1) != own)
-            .map(|(distance, row)| (distance, row as i64))
+        let others = found.finish(by_distance)?.filter(move |entry| Some(entry.1) != own);
+        Ok(others.map(|(distance, row)| (distance, row as i64)))
     }
 
     /// Even blocks of at most `longest` queries, as many for each thread.
@@ -154,8 +170,8 @@ impl<'a> Search<'a> {
         finish: impl Fn(&mut Output, usize, usize, &mut Found) -> Result<()> + Sync,
     ) -> Result<()> {
         let (n_queries, done) = (self.queries.n_rows(), AtomicUsize::new(0));
-        let scratch = <(Vec<Found>, Block)>::default;
-        job.for_each_with(outputs.enumerate(), scratch, |(found, block), (index, mut output)| {
+        let scratch = <(Vec<Found>, Block, Found)>::default;
+        job.for_each_with(outputs.enumerate(), scratch, |(found, block, expanded), (index, mut output)| {
             let mut queries: Vec<usize> = (index * step..n_queries).take(step).collect();
             if !in_order && let Engine::Tree(tree, _) = self.engine {
                 tree.sort(self.queries, &mut queries);
@@ -166,6 +182,10 @@ impl<'a> Search<'a> {
                 indices.iter().zip(&mut *found).for_each(|(&query, found)| start(query, found));
                 self.search(job, indices, found, block)?;
                 for (&query, found) in indices.iter().zip(&mut *found) {
+                    let found = match self.copies {
+                        Some(copies) => copies.expand(found, expanded).map(|()| &mut *expanded)?,
+                        None => found,
+                    };
                     finish(&mut output, query - index * step, query, found)?;
                 }
             }
@@ -184,12 +204,10 @@ impl<'a> Search<'a> {
     fn search(&self, job: Job, indices: &[usize], found: &mut [Found], block: &mut Block) -> Result<()> {
         let queries = self.queries;
         match &self.engine {
-            Engine::Direct(metric, samples) => indices.iter().zip(found).try_for_each(|(&query, found)| {
-                Ruler::new(*metric, *samples).measure_all(job, queries.row(query), found)
-            }),
+            Engine::Direct(space) => Ruler::new(*space).measure_all(job, queries, indices, found),
             Engine::Scan(scan) => scan.search(job, queries, indices, found, block),
-            Engine::Tree(tree, metric) => tree.search(job, *metric, queries, indices, found).map(drop),
-            Engine::Inverted(inverted, samples) => inverted.search(job, *samples, queries, indices, found),
+            Engine::Tree(tree, space) => tree.search(job, *space, queries, indices, found).map(drop),
+            Engine::Inverted(inverted, space) => inverted.search(job, *space, queries, indices, found),
             Engine::Given => indices.iter().zip(found).try_for_each(|(&query, found)| {
                 match queries.row(query) {
                     Row::Dense32(distances) => choose(0.., distances, found),

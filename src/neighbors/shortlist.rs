@@ -5,6 +5,7 @@
 
 use super::found::Found;
 use super::ruler::Ruler;
+use crate::runtime::{Error, Result};
 use crate::simd::prelude::*;
 use crate::simd::tile::PANEL;
 use crate::simd::{lanes, load, splat, store};
@@ -23,8 +24,18 @@ pub struct Shortlist {
 }
 
 impl Shortlist {
-    pub fn reset(&mut self, patience: usize) {
+    /// Empties the list. One that may grow long gets its room now, since the sweep cannot fail.
+    pub fn reset(&mut self, patience: usize, found: &Found) -> Result<()> {
         (self.len, self.patience) = (0, patience);
+        if found.wanted() > Some(CROWDED) {
+            let room = 2 * (Self::crowd(found) + 2 * CROWDED);
+            make_room(&mut self.scores, room).and(make_room(&mut self.rows, room))?;
+        }
+        Ok(())
+    }
+
+    fn crowd(found: &Found) -> usize {
+        CROWDED + 8 * found.wanted().unwrap_or(0)
     }
 
     pub fn len(&self) -> usize {
@@ -32,7 +43,7 @@ impl Shortlist {
     }
 
     pub fn is_crowded(&self, found: &Found) -> bool {
-        self.len > CROWDED + 8 * found.wanted().unwrap_or(0)
+        self.len > Self::crowd(found)
     }
 
     /// Adds those of consecutive rows, up to `end`, whose score is within the threshold.
@@ -72,8 +83,9 @@ impl Shortlist {
         threshold: impl Fn(f64) -> f32,
         last: bool,
         best: &mut Vec<i32>,
-    ) -> bool {
+    ) -> Result<bool> {
         if let Some(wanted) = found.wanted() {
+            make_room(best, self.rows.len())?;
             best.resize(best.len().max(self.rows.len()), 0);
             let prune = |list: &mut Self, ruler: &Ruler, found: &Found, best: &mut [i32]| {
                 let later = ruler.below(found.limit()).map_or(f32::NAN, &threshold);
@@ -86,16 +98,16 @@ impl Shortlist {
             let cut = if self.len > wanted + wanted / 4 { self.cut(wanted) } else { f32::INFINITY };
             let count = self.sift(cut, [f32::INFINITY; 2], 0, best);
             if !measure(ruler, &best[..count], found, &mut self.patience) {
-                return false;
+                return Ok(false);
             }
             found.tighten();
             prune(self, ruler, found, best);
         }
         if !last && self.len < CROWDED.min(self.patience) {
-            return true;
+            return Ok(true);
         }
         let len = std::mem::take(&mut self.len);
-        measure(ruler, &self.rows[..len], found, &mut self.patience)
+        Ok(measure(ruler, &self.rows[..len], found, &mut self.patience))
     }
 
     /// Moves the rows with scores up to `cut` to `best`, and counts them. Drops the rows above their
@@ -152,6 +164,11 @@ impl Shortlist {
             high
         })
     }
+}
+
+fn make_room<T>(values: &mut Vec<T>, room: usize) -> Result<()> {
+    let bytes = room * size_of::<T>();
+    values.try_reserve_exact(room.saturating_sub(values.len())).map_err(|_| Error::OutOfMemory { bytes })
 }
 
 /// Gives up as soon as the rate of rows measured in vain would exhaust `patience`.

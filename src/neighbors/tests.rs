@@ -35,7 +35,7 @@ fn every_algorithm_matches_a_sorted_double_loop() {
                 expected.extend_from_slice(&all[..k]);
             }
             for algorithm in [Algorithm::Auto, Algorithm::Scan, Algorithm::Tree] {
-                let index = Index::new(samples, metric, algorithm).unwrap();
+                let index = Index::new(samples, metric, None, algorithm).unwrap();
                 let (mut distances, mut found) = (vec![0.0; 13 * k], vec![0; 13 * k]);
                 let search = index.plan(Job::SERIAL, samples, asked, k).unwrap();
                 search.nearest(Job::SERIAL, k, &mut distances, &mut found).unwrap();

@@ -1,7 +1,12 @@
 //! Predictions from given neighbours, whichever search found them.
 
+use std::ops::Range;
+
 use crate::ensure;
-use crate::runtime::Result;
+use crate::runtime::{Job, Result, pieces};
+
+/// Queries per task.
+const TASK: usize = 1 << 10;
 
 /// The neighbours of consecutive queries, end to end, and what each one's vote weighs.
 #[derive(Clone, Copy)]
@@ -27,6 +32,14 @@ impl<'a> Ballots<'a> {
         self.starts.len() - 1
     }
 
+    pub fn n_votes(&self) -> usize {
+        self.rows.len()
+    }
+
+    fn places(&self, query: usize) -> Range<usize> {
+        self.starts[query] as usize..self.starts[query + 1] as usize
+    }
+
     /// Visits the target and the weight of each of a query's neighbours.
     #[inline(always)]
     fn read<'t, T>(
@@ -36,7 +49,7 @@ impl<'a> Ballots<'a> {
         width: usize,
         mut visit: impl FnMut(&'t [T], f64) -> Option<()>,
     ) -> Result<()> {
-        for index in self.starts[query] as usize..self.starts[query + 1] as usize {
+        for index in self.places(query) {
             let target = (self.rows[index] as usize)
                 .checked_mul(width)
                 .and_then(|start| targets.get(start..)?.get(..width));
@@ -49,83 +62,112 @@ impl<'a> Ballots<'a> {
         Ok(())
     }
 
-    /// The class with the most votes, or -1 if no vote has weight. A tie goes to the lowest class, or to
-    /// that of the earliest neighbour. The time does not grow with the number of classes.
+    /// Writes the class with the most votes, or -1 if no vote has weight. A tie goes to the lowest class, or
+    /// to that of the earliest neighbour. The time does not grow with the number of classes.
     ///
     /// If `running`, there is a winner after each vote instead, and no weight may be negative.
     pub fn elect(
         &self,
-        labels: &[i64],
-        n_classes: usize,
+        job: Job,
+        (labels, n_classes): (&[i64], usize),
         earliest_wins: bool,
         running: bool,
-    ) -> Result<Vec<i64>> {
+        mut winners: &mut [i64],
+    ) -> Result<()> {
         // Each class's total, and its place in a tie. The last entry stands for no class.
         const UNSEEN: (f64, usize) = (f64::NEG_INFINITY, usize::MAX);
-        let (mut tallies, mut voted) = (vec![UNSEEN; n_classes + 1], vec![]);
         let better = |tallies: &[(f64, usize)], old: usize, new: usize| {
             let (a, b) = (tallies[old], tallies[new]);
             std::hint::select_unpredictable((b.0 > a.0) | ((b.0 == a.0) & (b.1 < a.1)), new, old)
         };
-        let mut winners = Vec::with_capacity(if running { self.rows.len() } else { self.n_queries() });
-        let mut announce = |class: usize| winners.push(if class == n_classes { -1 } else { class as i64 });
-        for query in 0..self.n_queries() {
-            let mut leader = n_classes;
-            self.read(query, labels, 1, |label, weight| {
-                let class = label[0] as usize;
-                let tally = tallies[..n_classes].get_mut(class)?;
-                if weight != 0.0 {
-                    let total = std::hint::select_unpredictable(tally.1 == UNSEEN.1, 0.0, tally.0);
-                    *tally = (total + weight, tally.1.min(if earliest_wins { voted.len() } else { class }));
-                    voted.push(class);
+        let tasks = pieces(0..self.n_queries(), TASK).map(|queries| {
+            let votes = (self.starts[queries.end] - self.starts[queries.start]) as usize;
+            (
+                winners.split_off_mut(..if running { votes } else { queries.len() }).unwrap_or_default(),
+                queries,
+            )
+        });
+        let scratch = || (vec![UNSEEN; n_classes + 1], vec![]);
+        job.for_each_with(tasks, scratch, |(tallies, voted), (winners, queries)| {
+            let mut winners = winners.iter_mut();
+            let mut announce = |class: usize| {
+                if let Some(winner) = winners.next() {
+                    *winner = if class == n_classes { -1 } else { class as i64 };
                 }
-                if running {
-                    leader = better(&tallies, leader, class);
-                    announce(leader);
+            };
+            for query in queries {
+                let mut leader = n_classes;
+                self.read(query, labels, 1, |label, weight| {
+                    let class = label[0] as usize;
+                    let tally = tallies[..n_classes].get_mut(class)?;
+                    if weight != 0.0 {
+                        let total = std::hint::select_unpredictable(tally.1 == UNSEEN.1, 0.0, tally.0);
+                        *tally =
+                            (total + weight, tally.1.min(if earliest_wins { voted.len() } else { class }));
+                        voted.push(class);
+                    }
+                    if running {
+                        leader = better(tallies, leader, class);
+                        announce(leader);
+                    }
+                    Some(())
+                })?;
+                if !running {
+                    announce(voted.iter().fold(leader, |leader, &class| better(tallies, leader, class)));
                 }
-                Some(())
-            })?;
-            if !running {
-                announce(voted.iter().fold(leader, |leader, &class| better(&tallies, leader, class)));
+                voted.drain(..).for_each(|class| tallies[class] = UNSEEN);
             }
-            voted.drain(..).for_each(|class| tallies[class] = UNSEEN);
-        }
-        Ok(winners)
+            Ok(())
+        })
     }
 
     /// Writes each class's share of each query's votes. They are NaN if no vote has weight.
-    pub fn shares(&self, labels: &[i64], n_classes: usize, out: &mut [f64]) -> Result<()> {
-        self.average(labels, 1, n_classes, out, |label, weight, totals| {
+    pub fn shares(&self, job: Job, labels: &[i64], n_classes: usize, out: &mut [f64]) -> Result<()> {
+        self.average(job, labels, 1, n_classes, out, |label, weight, totals| {
             *totals.get_mut(label[0] as usize)? += weight;
             Some(())
         })
     }
 
     /// Writes the weighted mean of each query's neighbours' targets. It is NaN if no vote has weight.
-    pub fn means(&self, targets: &[f64], width: usize, out: &mut [f64]) -> Result<()> {
-        self.average(targets, width, width, out, |target, weight, totals| {
+    pub fn means(&self, job: Job, targets: &[f64], width: usize, out: &mut [f64]) -> Result<()> {
+        self.average(job, targets, width, width, out, |target, weight, totals| {
             totals.iter_mut().zip(target).for_each(|(total, value)| *total += weight * value);
             Some(())
         })
     }
 
-    fn average<T>(
+    fn average<T: Sync>(
         &self,
+        job: Job,
         targets: &[T],
         width: usize,
         out_width: usize,
         out: &mut [f64],
-        add: impl Fn(&[T], f64, &mut [f64]) -> Option<()>,
+        add: impl Fn(&[T], f64, &mut [f64]) -> Option<()> + Sync,
     ) -> Result<()> {
-        for (query, totals) in out.chunks_mut(out_width.max(1)).enumerate() {
-            let mut whole = 0.0;
-            totals.fill(0.0);
-            self.read(query, targets, width, |target, weight| {
-                whole += weight;
-                add(target, weight, totals)
-            })?;
-            totals.iter_mut().for_each(|total| *total /= whole);
-        }
-        Ok(())
+        ensure!(out_width > 0, "there must be at least one class or target");
+        job.for_each(out.chunks_mut(TASK * out_width).enumerate(), |(task, out)| {
+            for (query, totals) in (task * TASK..).zip(out.chunks_mut(out_width)) {
+                let (mut whole, unit) = (0.0, self.unit(query));
+                totals.fill(0.0);
+                self.read(query, targets, width, |target, weight| {
+                    whole += weight * unit;
+                    add(target, weight * unit, totals)
+                })?;
+                totals.iter_mut().for_each(|total| *total /= whole);
+            }
+            Ok(())
+        })
+    }
+
+    /// A power of two that brings a query's weights to a sum below 1, so that no total overflows.
+    fn unit(&self, query: usize) -> f64 {
+        const EXPONENT: u64 = f64::INFINITY.to_bits();
+        let places = self.places(query);
+        let count = places.len().next_power_of_two() as f64;
+        let largest =
+            self.weights.map_or(1.0, |weights| weights[places].iter().fold(0.0, |a, b| b.abs().max(a)));
+        0.5 / count / f64::from_bits(largest.max(f64::MIN_POSITIVE).to_bits() & EXPONENT)
     }
 }

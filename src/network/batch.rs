@@ -95,43 +95,52 @@ impl<T: Real> Batch<T> {
         )
     }
 
-    /// The weighted losses of the first `rows` rows, summed.
-    pub fn loss(&self, rows: usize) -> f64 {
-        self.losses[..rows].iter().sum()
+    /// The weighted losses of some rows, summed.
+    pub fn loss(&self, rows: Range<usize>) -> f64 {
+        self.losses[rows].iter().sum()
     }
 
     pub fn is_sparse(&self) -> bool {
         self.sparse
     }
 
-    /// Adds the first `rows` samples' gradient in the weights from a range of a layer's `inputs` to `out`.
+    /// Adds some rows' gradient in the weights from a range of a layer's `inputs` to `out`.
     pub fn add_gradient(
         &self,
-        rows: usize,
+        rows: Range<usize>,
         layer: usize,
         inputs: Range<usize>,
         (out, stride): (&mut [T], usize),
     ) {
         let (below, above) = (&self.stages[layer], &self.stages[layer + 1]);
+        let deltas = &above.deltas[rows.start * above.stride..];
         if layer > 0 || !self.sparse {
-            let left = Strided { values: &below.outputs[inputs.start..], stride: below.stride };
-            let right = Strided { values: &above.deltas, stride: above.stride };
-            return add_transposed_product(left, right, [inputs.len(), rows, above.width], (out, stride));
+            let left = Strided {
+                values: &below.outputs[rows.start * below.stride + inputs.start..],
+                stride: below.stride,
+            };
+            let right = Strided { values: deltas, stride: above.stride };
+            return add_transposed_product(
+                left,
+                right,
+                [inputs.len(), rows.len(), above.width],
+                (out, stride),
+            );
         }
         let width = padded::<T>(above.width);
-        vectorized!(|simd| for (entries, deltas) in
-            self.entries[..rows].iter().zip(above.deltas.chunks(above.stride))
-        {
-            let [start, end] = [inputs.start, inputs.end]
-                .map(|input| entries.partition_point(|entry| (entry.0 as usize) < input));
-            for &(input, value) in &entries[start..end] {
-                add_multiples(
-                    simd,
-                    [(value, deltas)],
-                    &mut out[(input as usize - inputs.start) * stride..][..width],
-                );
+        vectorized!(
+            |simd| for (entries, deltas) in self.entries[rows].iter().zip(deltas.chunks(above.stride)) {
+                let [start, end] = [inputs.start, inputs.end]
+                    .map(|input| entries.partition_point(|entry| (entry.0 as usize) < input));
+                for &(input, value) in &entries[start..end] {
+                    add_multiples(
+                        simd,
+                        [(value, deltas)],
+                        &mut out[(input as usize - inputs.start) * stride..][..width],
+                    );
+                }
             }
-        });
+        );
     }
 }
 

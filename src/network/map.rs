@@ -2,7 +2,7 @@
 
 use super::algebra::{padded, stride, write_row};
 use crate::matrix::{Buffer, Samples};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, pieces};
 use crate::simd::prelude::*;
 use crate::simd::tile::{self, Strided};
 use crate::simd::{lanes, load, splat, store};
@@ -10,6 +10,8 @@ use crate::{ensure, vectorized};
 
 /// The most samples in a block.
 pub(super) const BLOCK: usize = 24;
+/// Samples per task.
+const TASK: usize = 16 * BLOCK;
 /// Units per strip: one tile wide.
 pub(super) const STRIP: usize = 32;
 
@@ -40,7 +42,7 @@ pub(super) struct Block {
 }
 
 /// A block's squared distances from the units, as `[strip][sample][unit]`.
-pub struct Distances {
+pub(super) struct Distances {
     pub(super) values: Buffer<f64>,
     n_units: usize,
 }
@@ -69,7 +71,16 @@ impl Map {
             check_range(&strip.norms[..strip.width])?;
             Ok(strip)
         });
-        Ok(Self { n_units, strips: strips.collect::<Result<_>>()?, origin })
+        let strips: Vec<Strip> = strips.collect::<Result<_>>()?;
+        let is_tiny = |strip: &Strip| {
+            strip.norms[..strip.width].iter().all(|&norm| norm < f64::MIN_POSITIVE / f64::EPSILON)
+        };
+        ensure!(
+            !strips.iter().all(is_tiny)
+                || strips.iter().all(|strip| strip.weights.iter().all(|&weight| weight == 0.0)),
+            "The squared distances underflow. Scale the features."
+        );
+        Ok(Self { n_units, strips, origin })
     }
 
     pub fn save(&self, units: &mut [f64]) {
@@ -86,32 +97,50 @@ impl Map {
         self.n_units
     }
 
-    /// Has `write(distances, sample within them, row of out)` fill each sample's row of `out`.
-    pub fn compare(
+    /// Writes each sample's nearest unit, and its squared distance from it.
+    pub fn winners(&self, job: Job, samples: Samples, units: &mut [i64], squares: &mut [f64]) -> Result<()> {
+        let outputs = units.chunks_mut(TASK).zip(squares.chunks_mut(TASK));
+        self.compare(job, samples, outputs, |(units, squares), row, distances, sample| {
+            let winner = distances.winner(sample);
+            (units[row], squares[row]) = (winner as i64, distances.squared(sample, winner));
+        })
+    }
+
+    /// Writes a row per sample, of its distances from all units.
+    pub fn distances(&self, job: Job, samples: Samples, out: &mut [f64]) -> Result<()> {
+        self.compare(job, samples, out.chunks_mut(TASK * self.n_units), |out, row, distances, sample| {
+            let out = &mut out[row * self.n_units..][..self.n_units];
+            out.iter_mut().enumerate().for_each(|(unit, out)| *out = distances.squared(sample, unit));
+            out.iter_mut().for_each(|out| *out = out.sqrt());
+        })
+    }
+
+    /// Calls `write(task's output, row within it, distances, sample within them)` for each sample.
+    fn compare<Output>(
         &self,
         job: Job,
         samples: Samples,
-        out: &mut [f64],
-        write: impl Fn(&Distances, usize, &mut [f64]) + Sync,
+        outputs: impl Iterator<Item = Output> + Send,
+        write: impl Fn(&mut Output, usize, &Distances, usize) + Sync,
     ) -> Result<()> {
         ensure!(samples.n_features() == self.origin.len(), "the units do not fit the samples");
-        let width = (out.len() / samples.n_rows().max(1)).max(1);
         job.for_each_with(
-            out.chunks_mut(4 * BLOCK * width).enumerate(),
+            pieces(0..samples.n_rows(), TASK).zip(outputs),
             || None,
-            |scratch, (task, out)| {
+            |scratch, (task, mut output)| {
                 let (block, distances) = match scratch {
                     Some(scratch) => scratch,
                     None => scratch.insert((Block::new(samples)?, Distances::new(self.n_units)?)),
                 };
-                for (index, out) in (4 * task..).zip(out.chunks_mut(BLOCK * width)) {
-                    block.read(samples, index * BLOCK..index * BLOCK + out.len() / width, &self.origin)?;
+                for rows in pieces(task.clone(), BLOCK) {
+                    block.read(samples, rows.clone(), &self.origin)?;
                     for (strip, distances) in
                         self.strips.iter().zip(distances.values.chunks_mut(BLOCK * STRIP))
                     {
                         strip.compare(block, distances);
                     }
-                    out.chunks_mut(width).enumerate().for_each(|(sample, out)| write(distances, sample, out));
+                    rows.enumerate()
+                        .for_each(|(sample, row)| write(&mut output, row - task.start, distances, sample));
                 }
                 Ok(())
             },

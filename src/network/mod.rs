@@ -10,6 +10,7 @@ mod map;
 mod optimizer;
 mod pace;
 mod perceptron;
+mod shuffle;
 mod trainer;
 mod units;
 
@@ -17,9 +18,10 @@ pub use hopfield::settle;
 pub use kohonen::Schedule;
 pub use layers::{Architecture, outputs};
 pub use loss::{Loss, Targets};
-pub use map::{Distances, Map};
+pub use map::Map;
 pub use optimizer::Rule;
 pub use perceptron::Perceptron;
+pub use shuffle::shuffle;
 pub use trainer::{Examples, Measured, Trainer};
 pub use units::Activation;
 

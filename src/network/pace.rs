@@ -23,7 +23,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn threads(&self, most: usize) -> usize {
-        (most >> self.halvings).max(1)
+        (most.next_power_of_two() >> self.halvings).clamp(1, most.max(1))
     }
 
     /// Notes the time that some rows took on `self.threads(most)` threads.
@@ -36,7 +36,8 @@ impl Pace {
         if self.costs.is_empty() {
             // Hopeful, so that fewer threads get an early trial.
             self.costs.extend(
-                (0..=most.ilog2()).map(|halvings| cost * 1.02_f64.powi((halvings * halvings) as i32)),
+                (0..=most.next_power_of_two().ilog2())
+                    .map(|halvings| cost * 1.02_f64.powi((halvings * halvings) as i32)),
             );
         }
         let measured = cost.min(SURPRISE * self.costs[self.halvings]);

@@ -2,12 +2,12 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use super::duplicates::representatives;
 use super::formulation::Formulation;
 use super::pairs;
 use super::train::{Source, TrainingSet};
 use crate::ensure;
 use crate::kernel::all;
+use crate::matrix::representatives;
 use crate::runtime::{Job, Result, STRETCH, joined, pieces};
 
 /// The samples of one class that have weight.
@@ -44,7 +44,7 @@ pub fn classes(job: Job, set: &TrainingSet, formulation: Formulation) -> Result<
     ensure!(labels_fit && set.weights.len() == n, "the targets and weights do not match");
     set.source.check(job, n)?;
     let firsts = match set.source {
-        Source::Computed(_, samples) => representatives(job, samples, set.targets, set.weights)?,
+        Source::Computed(_, samples) => representatives(job, samples, Some((set.targets, set.weights)))?,
         Source::Precomputed(_) | Source::Callback(_) => all(n),
     };
     // Each stretch's members and distinct samples, class by class.

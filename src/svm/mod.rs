@@ -2,7 +2,6 @@
 
 mod assembly;
 mod classes;
-mod duplicates;
 mod formulation;
 mod incremental;
 mod leave_one_out;

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.cluster import KMeans
+from sklearn.metrics import pairwise_distances_argmin_min
 from threadpoolctl import threadpool_limits
 
 from kernelrs._kmeans import cluster_centers
@@ -19,3 +21,16 @@ def test_threads_change_nothing():
     with threadpool_limits(1):
         alone = cluster_centers(X, 5, np.ones(2000), 0)
     assert_array_equal(cluster_centers(X, 5, np.ones(2000), 0), alone)
+
+
+@pytest.mark.parametrize(("storage", "density"), [(np.asarray, 1), (sp.csr_array, 1), (sp.csr_array, 0.02)])
+def test_centres_are_the_means_of_their_rows_and_as_good_as_scikit_learns(storage, density):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(8, 200))[rng.integers(8, size=1000)] + rng.normal(size=(1000, 200)) / 9
+    X, weights = X * (rng.random(X.shape) < density), rng.random(1000)
+    centers = cluster_centers(storage(X), 8, weights, 0)
+    nearest, distances = pairwise_distances_argmin_min(X, centers)
+    for cluster, center in enumerate(centers):
+        rows = nearest == cluster
+        assert_allclose(center, np.average(X[rows], axis=0, weights=weights[rows]), atol=1e-3)
+    assert weights @ distances**2 < 1.02 * KMeans(8, random_state=0).fit(X, sample_weight=weights).inertia_

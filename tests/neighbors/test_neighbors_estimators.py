@@ -189,11 +189,40 @@ def test_callbacks_see_a_fit_and_its_result():
 
 
 def test_undefined_distances_come_last():
-    distances, rows = (
-        NearestNeighbors(metric="correlation").fit([[1, 1], [2, 1], [1, 2]]).kneighbors([[0, 1]], 3)
-    )
-    assert_array_equal(rows, [[2, 1, 0]])
-    assert_allclose(distances, [[0, 2, np.inf]], atol=1e-15)
+    model = NearestNeighbors(metric=lambda a, b: np.nan if b[0] == 1 else abs(a - b).sum()).fit(LINE)
+    assert_array_equal(model.kneighbors([[0]], 4), [[[2, 3, 4, np.inf]], [[1, 2, 3, 0]]])
+
+
+def test_a_constant_row_is_uncorrelated():
+    model = NearestNeighbors(metric="correlation").fit([[0.1, 0.1, 0.1], [3, 2, 1], [1, 2, 3]])
+    assert_allclose(model.kneighbors([[0, 1, 2]], 3), [[[0, 1, 2]], [[2, 0, 1]]], atol=1e-15)
+
+
+@pytest.mark.parametrize("rank", [9, 5])
+def test_mahalanobis_on_unequal_scales_and_an_offset(rank):
+    scales, factor = 10.0 ** np.arange(-4, 5), rng.normal(size=(9, rank))
+    rows, inverse = (rng.normal(size=(200, 9)) + 1e5) * scales, factor @ factor.T / scales / scales[:, None]
+    truth = cdist(rows, rows, "mahalanobis", VI=inverse)
+    model = NearestNeighbors(metric="mahalanobis", metric_params={"VI": inverse}).fit(rows)
+    distances, found = model.kneighbors(rows)
+    assert_array_equal(found, truth.argsort(axis=1)[:, :5])
+    assert_allclose(distances, np.sort(truth)[:, :5], rtol=1e-9)
+    assert_array_equal([model.kneighbors(row[None])[0][0] for row in rows[:9]], distances[:9])
+
+
+def test_huge_weights_and_targets_do_not_overflow_a_mean():
+    model = KNeighborsRegressor(2).fit(LINE, [1e308, 1.5e308, 0, 0], sample_weight=[1e308, 1e308, 1, 1])
+    assert_allclose(model.predict([[0]]), [1.25e308])
+
+
+def test_threads_change_no_vote():
+    queries = rng.normal(size=(9000, 3))
+    for model in (KNeighborsClassifier(7), RadiusNeighborsClassifier(9, weights="distance")):
+        model.fit(X, LABELS[:, 0])
+        for method in (model.predict, model.predict_proba):
+            assert_array_equal(
+                method(queries), np.concatenate([method(part) for part in np.split(queries, 9)])
+            )
 
 
 def test_a_verbose_search_shows_a_bar(capsys):

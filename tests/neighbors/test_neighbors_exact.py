@@ -5,13 +5,26 @@ import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
+from sklearn.metrics.pairwise import nan_euclidean_distances
 
 from kernelrs.neighbors import NearestNeighbors
 
-pytestmark = pytest.mark.simd
+pytestmark = [pytest.mark.simd, pytest.mark.filterwarnings("ignore:Mind that")]
 
 TREE_METRICS = ["euclidean", "manhattan", "chebyshev", 3, 1.5]
 METRICS = [*TREE_METRICS, "sqeuclidean", "cosine", "hamming", "jaccard"]
+SETS = ["jaccard", "dice", "sokalsneath", "rogerstanimoto", "russellrao", "yule"]
+# A pair is a power and a pattern of weights.
+DENSE_METRICS = [
+    "canberra",
+    "braycurtis",
+    0.5,
+    0.2,
+    (2, [3, 0, 1e-3]),
+    (1, [0.1, 7]),
+    (3, [2, 5e3]),
+    *SETS[1:],
+]
 
 
 def total(terms):
@@ -29,19 +42,34 @@ def brute_force(queries, X, metric):
         A, B = (C * np.nan_to_num(1 / np.sqrt(total(C * C)), posinf=0)[..., None] for C in (A, B))
         near = total((A - B) ** 2) / 2
         return np.where((near < 0.25) & A.any(axis=2), near, np.minimum(1 - total(A * B), 2))
-    if metric == "jaccard":
-        return ((A != 0) != (B != 0)).sum(axis=2) / np.maximum(((A != 0) | (B != 0)).sum(axis=2), 1)
+    if metric in SETS:
+        a, b, c, d = ((P & Q).sum(axis=2) for P in (A != 0, A == 0) for Q in (B != 0, B == 0))
+        ratios = {
+            "jaccard": (b + c) / (a + b + c),
+            "dice": (b + c) / (2 * a + b + c),
+            "sokalsneath": (b + c) / (a / 2 + b + c),
+            "rogerstanimoto": (b + c) / ((a + d) / 2 + b + c),
+            "russellrao": (b + c + d) / (a + b + c + d),
+            "yule": 2 * b * c / (a * d + b * c),
+        }
+        return np.nan_to_num(ratios[metric])
     gaps = abs(A - B)
+    power, weights = metric if isinstance(metric, tuple) else (metric, 1)
     return {
         "euclidean": lambda: np.sqrt(total(gaps * gaps)),
         "sqeuclidean": lambda: total(gaps * gaps),
         "manhattan": lambda: total(gaps),
         "chebyshev": lambda: gaps.max(axis=2),
         "hamming": lambda: (gaps > 0).mean(axis=2),
-    }.get(metric, lambda: total(gaps**metric) ** (1 / metric))()
+        "canberra": lambda: total(np.nan_to_num(gaps / (abs(A) + abs(B)))),
+        "braycurtis": lambda: np.nan_to_num(total(gaps) / total(abs(A) + abs(B))),
+    }.get(str(metric), lambda: total(gaps**power * np.resize(weights, X.shape[1])) ** (1 / power))()
 
 
-def model(metric, **settings):
+def model(metric, n_features=None, **settings):
+    if isinstance(metric, tuple):
+        weights = np.resize(metric[1], n_features)
+        return NearestNeighbors(p=metric[0], metric_params={"w": weights}, **settings)
     named = {"metric": metric} if isinstance(metric, str) else {"p": metric}
     return NearestNeighbors(**named, **settings)
 
@@ -50,10 +78,11 @@ def check(X, queries, metric, counts):
     """Compares every algorithm and storage, for each number of neighbours and a radius."""
     truth = brute_force(queries, X, metric)
     order = truth.argsort(axis=1, kind="stable")
-    fits = [(model(metric, algorithm="brute").fit(X), queries), (model(metric).fit(X), queries)]
-    fits.append((model(metric).fit(sp.csr_array(X)), sp.csr_array(queries)))
-    if metric in TREE_METRICS:
-        fits.append((model(metric, algorithm="kd_tree").fit(X), queries))
+    fits = [(model(metric, X.shape[1], algorithm=name).fit(X), queries) for name in ("brute", "auto")]
+    if metric in METRICS:
+        fits.append((model(metric).fit(sp.csr_array(X)), sp.csr_array(queries)))
+    if metric in [*TREE_METRICS, "canberra"] or isinstance(metric, tuple):
+        fits.append((model(metric, X.shape[1], algorithm="ball_tree").fit(X), queries))
     if not isinstance(metric, str):
         # NumPy's powers may differ in the last bit, so our own measurement of every row gives the order.
         measured = np.vstack(fits[0][0].radius_neighbors(queries, np.inf)[0])
@@ -84,6 +113,9 @@ KINDS = {
     "binary": lambda rng, shape: rng.random(shape) < 0.3,
     "nearly binary": lambda rng, shape: np.where(rng.random(shape) < 2e-4, 0.9, rng.random(shape) < 0.3),
     "duplicates": lambda rng, shape: rng.normal(size=(9, shape[1]))[rng.integers(9, size=shape[0])],
+    "nearly all equal": lambda rng, shape: np.where(
+        rng.random((shape[0], 1)) < 0.02, rng.normal(size=shape), 0.3
+    ),
     "heavy tails": lambda rng, shape: rng.standard_cauchy(shape) ** 3,
     "constant columns": lambda rng, shape: rng.normal(size=shape) * (np.arange(shape[1]) % 3 == 1) + 5,
     "unequal scales": lambda rng, shape: rng.normal(size=shape) * 10.0 ** -np.arange(shape[1]),
@@ -94,7 +126,7 @@ KINDS = {
 }
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", METRICS + DENSE_METRICS[:7], ids=str)
 @pytest.mark.parametrize("kind", KINDS)
 def test_hard_data(kind, metric):
     rng = np.random.default_rng(0)
@@ -107,7 +139,25 @@ def test_hard_data(kind, metric):
         check(X, queries, metric, [1, 10, 130])
 
 
-@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("metric", SETS)
+@pytest.mark.parametrize("n_features", [4, 40])
+def test_sets(metric, n_features):
+    rng = np.random.default_rng(0)
+    rows = rng.random((1510, n_features)) < rng.random((1510, 1))
+    check(rows[:1500], np.vstack([rows[1498:], 0 * rows[:1], 1 + rows[:1]]), metric, [1, 70])
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("n_features", [40, 208, 209, 700])
+def test_sums_of_16_bits_that_wrap_lose_no_neighbour(metric, n_features):
+    """Rare rows, which set no scale, lie at the corners, so that their distances pass 65,536 many times."""
+    rng = np.random.default_rng(0)
+    rows = rng.normal(size=(600, n_features)) / 50
+    rows[1::37] = rng.choice([-1.0, 1], rows[1::37].shape)
+    check(rows, np.vstack([rows[:3], -rows[1::111]]), metric, [3, 20])
+
+
+@pytest.mark.parametrize("metric", METRICS + DENSE_METRICS, ids=str)
 def test_lengths_around_the_vector_width(metric):
     rng = np.random.default_rng(1)
     lengths = [1, 2, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65, 97, 129]
@@ -131,12 +181,37 @@ def test_wide_sparse_rows(values, metric):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", 3])
-@pytest.mark.parametrize("scale", [1e-320, 1e-160, 1e-45, 1e40, 1e153, 1e307])
-def test_values_that_underflow_or_overflow(scale, metric):
+@pytest.mark.parametrize("exponent", [-1040, -530, -150, 133, 508, 1010])
+def test_tiny_and_huge_values_have_the_neighbours_of_usual_ones(exponent, metric):
     rng = np.random.default_rng(3)
-    for n_features, density in [(5, 1), (150, 0.01)]:
-        rows = rng.normal(size=(405, n_features)) * (rng.random((405, n_features)) < density) * scale
-        check(rows[:400], rows[398:], metric, [4])
+    for n_features, density, storage in [(5, 1, np.asarray), (150, 0.01, sp.csr_array)]:
+        rows = rng.integers(-999, 999, (405, n_features)) * (rng.random((405, n_features)) < density)
+        truth, scaled = brute_force(rows[398:], rows[:400], metric), storage(np.ldexp(rows, exponent))
+        for algorithm in ["brute", "kd_tree"] if density == 1 else ["auto"]:
+            fitted = model(metric, algorithm=algorithm).fit(scaled[:400])
+            distances, found = fitted.kneighbors(scaled[398:], 4)
+            assert_array_equal(found, truth.argsort(axis=1, kind="stable")[:, :4])
+            assert_allclose(np.ldexp(distances, -exponent), np.sort(truth)[:, :4], rtol=1e-9)
+            inside = fitted.radius_neighbors_graph(scaled[398:], np.ldexp(700.5, exponent))
+            assert_array_equal(inside.toarray(), truth <= 700.5)
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+def test_a_distance_that_overflows_is_refused_unless_it_is_not_needed(algorithm):
+    X = np.r_[np.arange(99.0), 1e300][:, None]
+    fitted = model(2, algorithm=algorithm).fit(X)
+    assert_array_equal(fitted.kneighbors(X[:3], 1)[1], [[0], [1], [2]])
+    with pytest.raises(ValueError, match="distances overflow"):
+        fitted.kneighbors(-X[-3:])
+
+
+def test_missing_values_are_left_out():
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((300, 11)) < 0.6, np.nan, rng.normal(size=(300, 11)))
+    truth = np.nan_to_num(nan_euclidean_distances(X[:20], X), nan=np.inf, posinf=np.inf)
+    distances, rows = model("nan_euclidean").fit(X).kneighbors(X[:20], 300)
+    assert_allclose(distances, np.sort(truth), atol=1e-7)
+    assert_allclose(distances, np.take_along_axis(truth, rows, axis=1), atol=1e-7)
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
@@ -158,17 +233,19 @@ def test_a_tree_of_one_hot_rows_stays_shallow():
     check(np.eye(300), np.eye(300)[::100], "euclidean", [3])
 
 
-@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "chebyshev", "cosine", "hamming", "jaccard"])
+@pytest.mark.parametrize(
+    "metric", ["euclidean", "sqeuclidean", "chebyshev", "cosine", "hamming", "canberra", "braycurtis", *SETS]
+)
 def test_the_brute_force_is_scipys(metric):
     rng = np.random.default_rng(5)
-    X = rng.integers(0, 2 if metric == "jaccard" else 4, (20, 19))
+    X = rng.integers(0, 2 if metric in SETS else 4, (20, 19))
     assert_allclose(brute_force(X, X, metric), cdist(X, X, metric), atol=1e-14)
 
 
 @pytest.mark.parametrize("algorithm", ["auto", "brute", "kd_tree"])
 def test_threads_and_batches_change_nothing(algorithm):
     rng = np.random.default_rng(6)
-    X = np.round(rng.standard_t(2, (30_000, 4)), 1)
+    X = np.round(rng.standard_t(2, (60_000, 4)), 1)
     expected = model(2, algorithm="brute", n_jobs=1).fit(X).kneighbors(X[:1400])
     fitted = model(2, algorithm=algorithm, n_jobs=3).fit(X)
     assert_array_equal(

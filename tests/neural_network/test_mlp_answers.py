@@ -12,6 +12,7 @@ from sklearn.datasets import load_digits
 
 import kernelrs.neural_network as ours
 from kernelrs import _core
+from kernelrs.neural_network._shared import shuffle
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -181,12 +182,34 @@ def test_thread_count_changes_no_bit(samples, settings):
         ours.MLPClassifier((150, 70), max_iter=3, random_state=0, n_jobs=n_jobs, **settings).fit(
             samples, DIGITS
         )
-        for n_jobs in (1, 2, 3)
+        for n_jobs in (1, 2, 5)
     )
     for other in others:
         assert other.loss_curve_ == first.loss_curve_
         assert_array_equal(parameters(other), parameters(first))
         assert_array_equal(other.predict_proba(samples), first.predict_proba(samples))
+
+
+@pytest.mark.parametrize(
+    ("width", "batch_size"), [(4, 200), (100, 200), (100, 300), (100, 1700), (1900, 300)]
+)
+def test_shared_signals_and_shared_gradients_give_the_same_bits(width, batch_size):
+    samples = np.random.default_rng(0).random((len(DIGITS), 64), np.float32)
+    model = ours.MLPClassifier(width, batch_size=batch_size, dropout=0.1, max_iter=1, random_state=0)
+    first, *others = (
+        parameters(model.set_params(n_jobs=n_jobs).fit(samples, DIGITS)) for n_jobs in (1, 2, 3, 8)
+    )
+    for other in others:
+        assert_array_equal(other, first)
+
+
+def test_a_long_shuffle_is_one_permutation_on_any_threads():
+    orders = [np.arange(300_001) for _ in range(2)]
+    for n_jobs, order in enumerate(orders, 1):
+        shuffle(order, np.random.RandomState(0), n_jobs)
+    assert_array_equal(*orders)
+    assert_array_equal(np.sort(orders[0]), np.arange(300_001))
+    assert abs(np.corrcoef(orders[0], np.arange(300_001))[0, 1]) < 0.01
 
 
 def test_dropout_silences_its_share_of_units_independently():

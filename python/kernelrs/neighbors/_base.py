@@ -21,12 +21,12 @@ from kernelrs._validation import (
     Matrix,
     MatrixLike,
     as_matrix,
-    finite_doubles,
     to_core,
+    to_dense,
     validate_samples,
     validate_weights,
 )
-from kernelrs.neighbors._metrics import METRIC, effective_metric, native_name, usable_algorithm
+from kernelrs.neighbors._metrics import METRIC, effective_metric, usable_algorithm
 from kernelrs.neighbors._searchers import Searcher, make_searcher
 from kernelrs.neighbors._votes import Neighbors
 
@@ -157,7 +157,8 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
 
     def _check_values(self, X: Matrix) -> None:
         if self.effective_metric_ == "nan_euclidean":
-            finite_doubles(X[~np.isnan(X)], "X")
+            if np.isinf(to_dense(X)).any():
+                raise ValueError("Input X contains infinity.")
             return
         _core.check_finite(to_core(X), "X", thread_count(self.n_jobs))
         if (
@@ -201,8 +202,7 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
             X = validate_samples(self, X, reset=False)
         if self._fit_method.endswith("tree") and sp.issparse(X):
             raise ValueError(f"{self._fit_method} does not take sparse queries. Use algorithm='auto'.")
-        # The core checks its own queries, on the way.
-        if not native_name(self.effective_metric_, self.effective_metric_params_):
+        if not model.searcher.checks_queries:
             self._check_values(X)
         return X
 

@@ -13,8 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import unique_labels
 
 from kernelrs import _core
+from kernelrs._labels import class_totals, encode_labels
 from kernelrs._parameters import CLASS_WEIGHT, NONE, Rule, instance_of, one_of
-from kernelrs._validation import Doubles, MatrixLike, class_weights, encode_labels
+from kernelrs._threads import thread_count
+from kernelrs._validation import Doubles, MatrixLike, class_weights
 from kernelrs.neighbors._base import SEARCH_ATTRIBUTES, SEARCH_PARAMETERS, can_grow
 from kernelrs.neighbors._queries import KNeighborsBase, RadiusNeighborsBase
 from kernelrs.neighbors._supervised import WEIGHTS, WEIGHTS_PARAMETER, KNeighborsSupervised, Supervised
@@ -75,17 +77,16 @@ class _Classifier(ClassifierMixin, Supervised):
         self, y: Any, n_samples: int, weights: Doubles | None, reset: bool, announced: Any = None
     ) -> Indices:
         columns = self._target_columns(y, n_samples, reset, keeps_a_column=False).T
-        labels = np.empty((n_samples, len(columns)), np.int64)
-        all_classes, all_totals = [], []
+        all_labels, all_classes, all_totals = [], [], []
         for output, column in enumerate(columns):
-            classes, labels[:, output] = encode_labels(column)
+            classes, labels = encode_labels(column, self.n_jobs)
             known = [] if reset else [self._classes[output]]
             if announced is not None:
                 known.append(np.asarray(announced[output] if self.outputs_2d_ else announced))
             if known:
                 seen, classes = classes, _union(classes, known)
-                labels[:, output] = np.searchsorted(classes, seen)[labels[:, output]]
-            totals = np.bincount(labels[:, output], weights, len(classes)).astype(np.float64)
+                labels = np.searchsorted(classes, seen)[labels].astype(np.int64, copy=False)
+            totals = class_totals(labels, weights, len(classes), self.n_jobs)
             if not reset:
                 positions = np.searchsorted(classes, self._classes[output])
                 totals[positions] += self._class_totals[output]
@@ -93,13 +94,14 @@ class _Classifier(ClassifierMixin, Supervised):
                     self._batches = [
                         (X, _renumbered(old, output, positions), w) for X, old, w in self._batches
                     ]
+            all_labels.append(labels)
             all_classes.append(classes)
             all_totals.append(totals)
         self._classes: list[NDArray[Any]] = all_classes
         self._class_totals: list[Doubles] = all_totals
         self.classes_ = all_classes if self.outputs_2d_ else all_classes[0]
         self._class_factors = self._weigh_classes()
-        return labels
+        return np.stack(all_labels, axis=1) if self.outputs_2d_ else all_labels[0][:, None]
 
     def _weigh_classes(self) -> list[Doubles]:
         rules = (
@@ -140,7 +142,8 @@ class _Classifier(ClassifierMixin, Supervised):
         columns = []
         for output, (labels, weights) in enumerate(self._handle().polls):
             classes, ballots = self._classes[output], neighbors.ballots(self.weights, weights)
-            winners = _core.vote_winners(ballots, labels, len(classes), self.ties == "nearest", running)
+            earliest_wins, threads = self.ties == "nearest", thread_count(self.n_jobs)
+            winners = _core.vote_winners(ballots, labels, len(classes), earliest_wins, running, threads)
             columns.append(classes[winners])
             if winners.min() < 0:
                 columns[-1][winners < 0] = self._without_votes(neighbors, output, winners < 0)[0]
@@ -150,7 +153,9 @@ class _Classifier(ClassifierMixin, Supervised):
         tables = []
         for output, (labels, weights) in enumerate(self._handle().polls):
             ballots = neighbors.ballots(self.weights, weights)
-            tables.append(_core.vote_shares(ballots, labels, len(self._classes[output])))
+            tables.append(
+                _core.vote_shares(ballots, labels, len(self._classes[output]), thread_count(self.n_jobs))
+            )
             if (is_silent := np.isnan(tables[-1][:, 0])).any():
                 tables[-1][is_silent] = self._without_votes(neighbors, output, is_silent)[1]
         return tables if self.outputs_2d_ else tables[0]

@@ -1,19 +1,45 @@
 """Reads a metric's parameters by scikit-learn's rules."""
 
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.metrics import DistanceMetric
 from sklearn.neighbors import VALID_METRICS, VALID_METRICS_SPARSE
 
 from kernelrs._parameters import CALLABLE, instance_of, one_of
+from kernelrs._validation import Doubles, finite_doubles
 
 METRIC = one_of(*sorted(set().union(*VALID_METRICS.values()))) | CALLABLE | instance_of(DistanceMetric)
 
-_ALIASES = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan", "infinity": "chebyshev"}
+_ALIASES = {
+    "l2": "euclidean",
+    "l1": "manhattan",
+    "cityblock": "manhattan",
+    "infinity": "chebyshev",
+    "sokalmichener": "rogerstanimoto",
+}
 _POWERS = {1: "manhattan", 2: "euclidean", np.inf: "chebyshev"}
-_NATIVE = {"euclidean", "sqeuclidean", "manhattan", "chebyshev", "cosine", "hamming", "jaccard"}
+_FOR_CSR = {"euclidean", "sqeuclidean", "manhattan", "chebyshev", "minkowski", "cosine", "hamming", "jaccard"}
+_NATIVE = _FOR_CSR | {
+    "braycurtis",
+    "canberra",
+    "nan_euclidean",
+    "dice",
+    "rogerstanimoto",
+    "russellrao",
+    "sokalsneath",
+    "yule",
+}
+
+
+class NativeMetric(NamedTuple):
+    """A metric as the core takes it."""
+
+    name: str
+    p: float = 2
+    # What each feature's term is multiplied by.
+    weights: Doubles | None = None
 
 
 def effective_metric(
@@ -34,19 +60,29 @@ def effective_metric(
     return "minkowski", params | {"p": power, "w": weights}
 
 
-def native_name(metric: Any, params: dict[str, Any]) -> str | None:
-    """What the core calls an effective metric, if it has it."""
+def native_metric(metric: Any, params: dict[str, Any]) -> NativeMetric | None:
+    """An effective metric in the core's terms, if the core has it."""
+    given = {name for name, value in params.items() if value is not None}
     if metric == "minkowski":
-        return "minkowski" if params["p"] >= 1 and params["w"] is None else None
-    name = _ALIASES.get(metric, metric) if isinstance(metric, str) else None
-    return name if name in _NATIVE and all(value is None for value in params.values()) else None
+        weights = finite_doubles(params["w"], "w").ravel() if "w" in given else None
+        name = _POWERS.get(params["p"], metric)
+        return None if name == "chebyshev" else NativeMetric(name, params["p"], weights)
+    if metric == "seuclidean" and given == {"V"}:
+        variances = finite_doubles(params["V"], "V").ravel()
+        if not (variances > 0).all():
+            raise ValueError("The variances in V must be positive. Leave out the constant features.")
+        return NativeMetric("euclidean", 2, 1 / variances)
+    name = _ALIASES.get(metric, metric) if isinstance(metric, str) else ""
+    return NativeMetric(name) if name in _NATIVE and not given else None
 
 
 def usable_algorithm(algorithm: str, metric: Any, params: dict[str, Any], is_sparse: bool) -> str:
     """Refuses what scikit-learn refuses, and falls back to "brute" where it does."""
     is_named = isinstance(metric, str)
     if is_sparse:
-        if is_named and metric not in VALID_METRICS_SPARSE["brute"] and not native_name(metric, params):
+        native = native_metric(metric, params)
+        takes_csr = native is not None and native.name in _FOR_CSR and native.weights is None
+        if is_named and metric not in VALID_METRICS_SPARSE["brute"] and not takes_csr:
             raise ValueError(f"Metric '{metric}' not valid for sparse input. Make the input dense.")
         if algorithm.endswith("tree"):
             warnings.warn("cannot use tree with sparse input: using brute force", stacklevel=5)

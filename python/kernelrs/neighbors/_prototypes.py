@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_random_state
@@ -15,16 +14,15 @@ from sklearn.utils import Tags, check_random_state
 from kernelrs import _core
 from kernelrs._estimator import Estimator
 from kernelrs._kmeans import cluster_centers
+from kernelrs._labels import encode_labels
 from kernelrs._parameters import N_JOBS, NONE, RANDOM_STATE, Rule, instance_of, integer, one_of
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,
     Matrix,
     MatrixLike,
-    encode_labels,
     finite_doubles,
     to_core,
-    to_dense,
     validate_samples,
     validate_target,
     validate_weights,
@@ -109,7 +107,7 @@ default="euclidean"
                 X, y = np.atleast_2d(next(iter(self.prototypes.values()), []))[:1], list(self.prototypes)[:1]
             X = validate_samples(self, X, reset=True)
             _core.check_finite(to_core(X), "X", thread_count(self.n_jobs))
-            self.classes_, labels = encode_labels(validate_target(self, y, X.shape[0]))
+            self.classes_, labels = encode_labels(validate_target(self, y, X.shape[0]), self.n_jobs)
             weights = validate_weights(sample_weight, X.shape[0])
             groups = (
                 self._learn(X, labels, weights) if self.prototypes is None else self._templates(X.shape[1])
@@ -119,17 +117,19 @@ default="euclidean"
             self._fit_metric = self.metric
         return self
 
-    def _learn(self, X: Matrix, labels: NDArray[np.intp], weights: Doubles) -> list[Doubles]:
-        members = sp.csr_array((weights, (labels, np.arange(len(labels)))))
-        members.eliminate_zeros()
-        rows_by_class = np.split(members.indices, members.indptr[1:-1])
+    def _learn(self, X: Matrix, labels: NDArray[np.int64], weights: Doubles) -> list[Doubles]:
         if self.n_prototypes == 1:
-            sums = members @ X
-            classes = zip(to_dense(sums), rows_by_class, strict=True)
-            return [np.tile(total, (min(1, len(rows)), 1)) / weights[rows].sum() for total, rows in classes]
+            shares, threads = weights / weights.max(), thread_count(self.n_jobs)
+            sums = _core.sum_by_group(labels, len(self.classes_), to_core(X), shares, threads)
+            return [
+                total[None, :-1] / total[-1] if total[-1] else np.empty((0, X.shape[1])) for total in sums
+            ]
+        rows_by_class = np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
         seeds = check_random_state(self.random_state)
-        groups = [cluster_centers(X[rows], self.n_prototypes, weights[rows], seeds) for rows in rows_by_class]
-        return [group.reshape(-1, X.shape[1]) for group in groups]
+        return [
+            cluster_centers(X[rows], self.n_prototypes, weights[rows], seeds, self.n_jobs)
+            for rows in rows_by_class
+        ]
 
     def _templates(self, n_features: int) -> list[Doubles]:
         given = self.prototypes
@@ -148,22 +148,14 @@ default="euclidean"
         return groups
 
     def _build_handle(self) -> Searcher:
-        metric = "cosine" if self._fit_metric == "correlation" else self._fit_metric
-        return make_searcher(self._prepared(self.prototypes_), metric, {}, "auto")
-
-    def _prepared(self, X: Matrix) -> Matrix:
-        if self._fit_metric != "correlation":
-            return X
-        X = to_dense(X)
-        # Subtracting a member first turns a constant row into exact zeros. The core reports NaN.
-        with np.errstate(invalid="ignore"):
-            X = np.subtract(X, X[:, :1], dtype=np.float64)
-            return X - X.mean(axis=1, keepdims=True)
+        return make_searcher(self.prototypes_, self._fit_metric, {}, "auto")
 
     def _chunks(self, X: MatrixLike) -> Iterator[Matrix]:
         X = validate_samples(self, X, reset=False)
+        if not self._handle().checks_queries:
+            _core.check_finite(to_core(X), "X", thread_count(self.n_jobs))
         step = max(1, _CHUNK // max(self.prototypes_.shape))
-        return (self._prepared(X[first : first + step]) for first in range(0, X.shape[0], step))
+        return (X[first : first + step] for first in range(0, X.shape[0], step))
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class of each row's nearest prototype, and the first such class in a tie."""

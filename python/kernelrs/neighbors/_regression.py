@@ -12,6 +12,7 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelrs import _core
 from kernelrs._parameters import Rule
+from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, MatrixLike, finite_doubles
 from kernelrs.neighbors._base import SEARCH_ATTRIBUTES, SEARCH_PARAMETERS, can_grow
 from kernelrs.neighbors._queries import KNeighborsBase, RadiusNeighborsBase
@@ -41,7 +42,7 @@ class _Regressor(RegressorMixin, Supervised):
         if running:
             means = _running_means(neighbors.indices, ballots[2], targets)
         else:
-            means = _core.vote_means(ballots, targets)
+            means = _core.vote_means(ballots, targets, thread_count(self.n_jobs))
         if (is_silent := np.isnan(means[:, 0])).any():
             means[is_silent] = self._without_votes(neighbors)
         return self._shaped(means)

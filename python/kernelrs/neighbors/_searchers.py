@@ -1,33 +1,32 @@
-"""The ways to search: in the core, or through scikit-learn for the metrics that the core lacks.
+"""The ways to search: in the core, in the core among mapped rows, or among scikit-learn's distances.
 
 In each, `own` is the row number of the first query if the queries are training rows, and otherwise None.
 """
 
-import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import DistanceMetric, pairwise_distances
-from sklearn.neighbors import NearestNeighbors
 
 from kernelrs import _core
 from kernelrs._progress import Report
-from kernelrs._validation import Doubles, Matrix, as_matrix, to_core, to_dense
-from kernelrs.neighbors._metrics import native_name
+from kernelrs._validation import Doubles, Matrix, as_matrix, finite_doubles, to_core, to_dense
+from kernelrs.neighbors._metrics import NativeMetric, native_metric
 from kernelrs.neighbors._votes import Neighbors, count_per_query
 
-# Metrics that obey the triangle inequality, so that a ball tree is exact, and whose ties are rare.
-_TREE_METRICS = ("canberra", "mahalanobis", "minkowski", "seuclidean")
 # Two ways to one distance can differ in their last bits.
 _SLACK = 1 + 1e-9
 _CHUNK_BYTES = 32 << 20
+# Terms of a distance within this power of two from 1 are far from both ends of float64's range.
+_SAFE_EXPONENT = 500
 
 
 class Searcher:
-    def __init__(self, index: _core.NeighborIndex) -> None:
-        self.index = index
+    def __init__(self, index: _core.NeighborIndex, checks_queries: bool = False) -> None:
+        self.index, self.checks_queries = index, checks_queries
 
     def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
         return Neighbors(*self.index.nearest(to_core(X), k, own, threads, report))
@@ -42,49 +41,157 @@ PRECOMPUTED = Searcher(_core.NeighborIndex.precomputed())
 
 
 def make_searcher(X: Matrix, metric: Any, params: dict[str, Any], algorithm: str) -> Searcher:
-    if name := native_name(metric, params):
-        return Searcher(_core.NeighborIndex(to_core(X), name, params.get("p") or 2, algorithm))
+    if native := native_metric(metric, params):
+        if (factor := _rescaling(X, native)) == 1:
+            return Searcher(
+                _core.NeighborIndex(to_core(X), *native, algorithm), native.name != "nan_euclidean"
+            )
+        return _Rescaled(X, native, algorithm, factor)
     if metric == "precomputed":
         return PRECOMPUTED
     if metric == "haversine":
-        return _Haversine(X, algorithm)
-    if metric in _TREE_METRICS and params.get("p", 1) >= 1:
-        return _Shortlisting(X, DistanceMetric.get_metric(metric, **params), algorithm, metric, params)
-    if metric in ("pyfunc", "sokalmichener"):
+        return _Haversine(X, NativeMetric("euclidean"), algorithm)
+    if metric == "correlation" and not params:
+        return _Centred(X, NativeMetric("cosine"), algorithm)
+    if metric == "mahalanobis" and (axes := _whitening_axes(params, X.shape[1])) is not None:
+        return _Whitened(X, algorithm, axes)
+    if metric in ("mahalanobis", "minkowski", "pyfunc", "seuclidean"):
         return _Pairwise(X, DistanceMetric.get_metric(metric, **params), {})
     return _Pairwise(X, metric, params)
 
 
-class _Haversine(Searcher):
-    """An angle on the sphere grows with its chord, so the core searches among points in space."""
+class _Mapped(Searcher):
+    """A metric that grows with a native one between mapped rows."""
 
-    def __init__(self, samples: Matrix, algorithm: str) -> None:
-        super().__init__(_core.NeighborIndex(self._in_space(samples), "euclidean", 2, algorithm))
+    def __init__(self, samples: Matrix, native: NativeMetric, algorithm: str) -> None:
+        super().__init__(_core.NeighborIndex(to_core(self._images(samples)), *native, algorithm))
 
     def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
-        chords, rows, _ = super().nearest(self._in_space(X), k, own, threads, report)
-        return Neighbors(self._angles(chords), rows)
+        distances, rows, _ = super().nearest(self._images(X), k, own, threads, report)
+        return Neighbors(self._from_native(distances), rows)
 
     def within(
         self, X: Matrix, radii: Doubles, sort: bool, own: int | None, threads: int, report: Report | None
     ) -> Neighbors:
-        reach = 2 * np.sin(np.minimum(radii, np.pi) / 2) * _SLACK
-        found = super().within(self._in_space(X), reach, sort, own, threads, report)
-        angles, starts = self._angles(found.distances), found.starts()
-        is_inside = angles <= np.repeat(np.broadcast_to(radii, X.shape[0]), np.diff(starts))
-        return Neighbors(angles[is_inside], found.indices[is_inside], count_per_query(is_inside, starts))
+        with np.errstate(over="ignore"):
+            reach = self._to_native(radii) * _SLACK
+        found = super().within(self._images(X), reach, sort, own, threads, report)
+        distances, starts = self._from_native(found.distances), found.starts()
+        is_inside = distances <= np.repeat(np.broadcast_to(radii, X.shape[0]), np.diff(starts))
+        return Neighbors(distances[is_inside], found.indices[is_inside], count_per_query(is_inside, starts))
 
-    @staticmethod
-    def _in_space(X: Matrix) -> Doubles:
+    def _images(self, X: Matrix) -> Matrix:
+        with np.errstate(over="ignore", invalid="ignore"):
+            images = self._map(X)
+        if np.isinf(images if isinstance(images, np.ndarray) else images.data).any():
+            raise ValueError("The distances overflow. Scale the features.")
+        return images
+
+    def _map(self, X: Matrix) -> Matrix:
+        raise NotImplementedError
+
+    def _to_native(self, distances: Doubles) -> Doubles:
+        return distances
+
+    def _from_native(self, distances: Doubles) -> Doubles:
+        return distances
+
+
+class _Haversine(_Mapped):
+    """An angle on the sphere grows with its chord."""
+
+    def _map(self, X: Matrix) -> Doubles:
         if X.shape[1] != 2:
             raise ValueError("Haversine distance only valid in 2 dimensions: latitude and longitude.")
         latitude, longitude = np.array(to_dense(X).T, dtype=np.float64, order="C")
         width = np.cos(latitude)
         return np.stack([width * np.cos(longitude), width * np.sin(longitude), np.sin(latitude)], axis=1)
 
-    @staticmethod
-    def _angles(chords: Doubles) -> Doubles:
-        return 2 * np.arcsin(np.minimum(chords / 2, 1))
+    def _to_native(self, distances: Doubles) -> Doubles:
+        return 2 * np.sin(np.minimum(distances, np.pi) / 2)
+
+    def _from_native(self, distances: Doubles) -> Doubles:
+        return 2 * np.arcsin(np.minimum(distances / 2, 1))
+
+
+class _Centred(_Mapped):
+    """Correlation is the cosine of rows less their means."""
+
+    def _map(self, X: Matrix) -> Doubles:
+        X = to_dense(X)
+        # Subtracting a member first turns a constant row into exact zeros.
+        centred: Doubles = np.subtract(X, X[:, :1], dtype=np.float64)
+        centred -= centred.mean(axis=1, keepdims=True)
+        return centred
+
+
+class _Whitened(_Mapped):
+    """Mahalanobis's distance is Euclid's along axes whose outer products add up to its matrix."""
+
+    def __init__(self, samples: Doubles, algorithm: str, axes: Doubles) -> None:
+        self.axes, self.origin = axes, np.median(_few_rows(samples), axis=0).astype(np.float64)
+        super().__init__(samples, NativeMetric("euclidean"), algorithm)
+
+    def _map(self, X: Matrix) -> Doubles:
+        # BLAS would round a row by its place in the matrix, and equal rows must stay equal.
+        images: Doubles = np.einsum("ij,kj->ik", to_dense(X) - self.origin, self.axes, order="C")
+        return images
+
+
+def _whitening_axes(params: dict[str, Any], n_features: int) -> Doubles | None:
+    """None unless the parameters give a positive semidefinite matrix of the right shape."""
+    if params.get("VI") is None and params.get("V") is None:
+        return None
+    matrix = finite_doubles(np.linalg.inv(params["V"]) if params.get("VI") is None else params["VI"], "VI")
+    if matrix.shape != (n_features, n_features):
+        return None
+    # With a unit diagonal, features on any scale are equally accurate.
+    scales = np.sqrt(np.where(matrix.diagonal() > 0, matrix.diagonal(), 1))
+    values, vectors = np.linalg.eigh((matrix + matrix.T) / 2 / scales / scales[:, None])
+    if values[0] < -1e-12 * values[-1]:
+        return None
+    return np.ascontiguousarray(np.sqrt(values.clip(0))[:, None] * vectors.T * scales)
+
+
+class _Rescaled(_Mapped):
+    """Rows times a power of two, which is exact, where their own terms would overflow or underflow."""
+
+    def __init__(self, samples: Matrix, native: NativeMetric, algorithm: str, factor: float) -> None:
+        self.factor, self.degree = np.float64(factor), 2 if native.name == "sqeuclidean" else 1
+        super().__init__(samples, native, algorithm)
+
+    def _map(self, X: Matrix) -> Matrix:
+        return X.astype(np.float64, copy=False) * self.factor
+
+    def _to_native(self, distances: Doubles) -> Doubles:
+        return distances * self.factor * self.factor ** (self.degree - 1)
+
+    def _from_native(self, distances: Doubles) -> Doubles:
+        with np.errstate(over="ignore"):
+            unscaled = distances / self.factor / self.factor ** (self.degree - 1)
+        if (np.isinf(unscaled) & np.isfinite(distances)).any():
+            raise ValueError("The distances overflow. Scale the features.")
+        return unscaled
+
+
+def _rescaling(X: Matrix, native: NativeMetric) -> float:
+    """A power of two that brings the usual gap between rows near 1, or 1 if there is no need."""
+    if native.name not in ("euclidean", "sqeuclidean", "nan_euclidean", "minkowski"):
+        return 1
+    if isinstance(X, np.ndarray):
+        halves = _few_rows(X) / 2
+        gaps = np.fmax.reduce(np.abs(halves - halves[0]), axis=1)
+    else:
+        gaps = np.abs(_few_rows(X.data))
+    usual = sorted(gap for gap in gaps.tolist() if gap > 0) or [1]
+    exponent = math.frexp(usual[len(usual) // 2])[1]
+    if native.weights is not None:
+        exponent += int(math.frexp(native.weights.max(initial=0))[1] / native.p)
+    return 1 if abs(exponent) * native.p < _SAFE_EXPONENT else 2.0 ** -max(-1000, min(exponent, 1000))
+
+
+def _few_rows(X: Doubles) -> Doubles:
+    return X[:: len(X) // 16 + 1]
 
 
 class _Pairwise(Searcher):
@@ -92,96 +199,40 @@ class _Pairwise(Searcher):
 
     def __init__(self, samples: Matrix, metric: Any, params: dict[str, Any]) -> None:
         super().__init__(PRECOMPUTED.index)
-        self.samples, self.metric, self.params = samples.astype(np.float64, copy=False), metric, params
+        self.samples, self.metric, self.params = samples, metric, params
 
     def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
         def search(chunk: Matrix, first: int) -> Neighbors:
             own_rows = None if own is None else own + first
-            return PRECOMPUTED.nearest(self._distances(chunk, threads), k, own_rows, threads, None)
+            return PRECOMPUTED.nearest(self._distances(chunk), k, own_rows, threads, None)
 
-        return _in_chunks(search, X, self._chunk_len(), report)
+        return self._in_chunks(search, X, report)
 
     def within(
         self, X: Matrix, radii: Doubles, sort: bool, own: int | None, threads: int, report: Report | None
     ) -> Neighbors:
         def search(chunk: Matrix, first: int) -> Neighbors:
             limits = radii if len(radii) == 1 else radii[first : first + chunk.shape[0]]
-            distances = self._distances_within(chunk, limits, threads)
             own_rows = None if own is None else own + first
-            return PRECOMPUTED.within(distances, limits, sort, own_rows, threads, None)
+            return PRECOMPUTED.within(self._distances(chunk), limits, sort, own_rows, threads, None)
 
-        return _in_chunks(search, X, self._chunk_len(), report)
+        return self._in_chunks(search, X, report)
 
-    def _chunk_len(self) -> int:
-        room = min(_CHUNK_BYTES, get_config()["working_memory"] * 2**20)
-        return max(1, int(room // (8 * self.samples.shape[0])))
-
-    def _distances(self, X: Matrix, threads: int) -> Matrix:
+    def _distances(self, X: Matrix) -> Matrix:
         if isinstance(self.metric, DistanceMetric):
             return as_matrix(self.metric.pairwise(X, self.samples))
-        # The user's function may not be thread-safe, and joblib takes milliseconds to start its threads.
-        is_shared = isinstance(self.metric, str) and X.shape[0] * self.samples.size > 1 << 24
-        n_jobs = threads if is_shared else 1
-        return as_matrix(pairwise_distances(X, self.samples, self.metric, n_jobs=n_jobs, **self.params))
+        # On one thread, since the user's function may not be thread-safe.
+        return as_matrix(pairwise_distances(X, self.samples, self.metric, **self.params))
 
-    def _distances_within(self, X: Matrix, radii: Doubles, threads: int) -> Matrix:
-        return self._distances(X, threads)
-
-
-class _Shortlisting(_Pairwise):
-    """Has scikit-learn's own search, a ball tree in few dimensions, propose the rows to choose among."""
-
-    def __init__(
-        self, samples: Matrix, metric: Any, algorithm: str, name: str, params: dict[str, Any]
-    ) -> None:
-        super().__init__(samples, metric, {})
-        self.settings = {"algorithm": algorithm, "metric": name, "metric_params": params, "p": None}
-
-    @functools.cached_property
-    def _proposer(self) -> Any:
-        return NearestNeighbors(**self.settings).fit(self.samples)
-
-    def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
-        n_samples, wanted = self.samples.shape[0], k + (own is not None)
-        if wanted == n_samples:
-            return super().nearest(X, k, own, threads, report)
-
-        def search(chunk: Matrix, first: int) -> Neighbors:
-            distances, rows = self._sharing(chunk, threads).kneighbors(chunk, wanted + 1)
-            # A tie for the last place may involve lower rows that were not proposed.
-            tied = np.flatnonzero(distances[:, -2] * _SLACK >= distances[:, -1])
-            tied, step = tied[distances[tied, -1].argsort()], self._chunk_len()
-            for group in (tied[start : start + step] for start in range(0, len(tied), step)):
-                inside = self.within(chunk[group], distances[group, -1] * _SLACK, True, None, threads, None)
-                places = inside.starts()[:-1, None] + np.arange(wanted + 1)
-                distances[group], rows[group] = inside.distances[places], inside.indices[places]
-            graph = as_matrix(Neighbors(distances, rows).graph("distance", n_samples))
-            return PRECOMPUTED.nearest(graph, k, None if own is None else own + first, threads, None)
-
-        return _in_chunks(search, X, 1 << 14, report)
-
-    def _sharing(self, X: Matrix, threads: int) -> Any:
-        # scikit-learn's Mahalanobis distance writes to a buffer that threads would share.
-        is_shared = X.shape[0] > 2000 and self.settings["metric"] != "mahalanobis"
-        return self._proposer.set_params(n_jobs=threads if is_shared else 1)
-
-    def _chunk_len(self) -> int:
-        return max(256, super()._chunk_len())
-
-    def _distances_within(self, X: Matrix, radii: Doubles, threads: int) -> Matrix:
-        return as_matrix(
-            self._sharing(X, threads).radius_neighbors_graph(X, radii.max() * _SLACK, "distance")
+    def _in_chunks(
+        self, search: Callable[[Matrix, int], Neighbors], X: Matrix, report: Report | None
+    ) -> Neighbors:
+        room = min(_CHUNK_BYTES, get_config()["working_memory"] * 2**20)
+        parts, step = [], max(1, int(room // (8 * self.samples.shape[0])))
+        for first in range(0, X.shape[0], step):
+            parts.append(search(X[first : first + step], first))
+            if report:
+                report("queries", (first + step) / X.shape[0], 0)
+        return Neighbors(
+            *(np.concatenate(column) for column in zip(*parts, strict=True) if column[0] is not None)
         )
-
-
-def _in_chunks(
-    search: Callable[[Matrix, int], Neighbors], X: Matrix, step: int, report: Report | None
-) -> Neighbors:
-    parts = []
-    for first in range(0, X.shape[0], step):
-        parts.append(search(X[first : first + step].astype(np.float64, copy=False), first))
-        if report:
-            report("queries", (first + step) / X.shape[0], 0)
-    return Neighbors(
-        *(np.concatenate(column) for column in zip(*parts, strict=True) if column[0] is not None)
-    )

@@ -12,7 +12,7 @@ from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, Matrix, MatrixLike, to_core, validate_samples
+from kernelrs._validation import Doubles, Matrix, MatrixLike, to_core, to_dense, validate_samples
 
 # Rows turned into states at a time, which bounds the memory and lets Ctrl-C in.
 BLOCK = 512
@@ -122,8 +122,7 @@ class Hopfield(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _states(self, samples: Matrix) -> Iterator[tuple[slice, Doubles]]:
         _core.check_finite(to_core(samples), "X", thread_count(self.n_jobs))
         for rows in gen_batches(samples.shape[0], BLOCK):
-            values = samples[rows] if isinstance(samples, np.ndarray) else samples[rows].toarray()
-            yield rows, (values > self.threshold) * 2.0 - 1.0
+            yield rows, (to_dense(samples[rows]) > self.threshold) * 2.0 - 1.0
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,19 +4,26 @@ import math
 from typing import Any, ClassVar, Self
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin
 from sklearn.callback import with_callbacks
-from sklearn.utils import check_random_state, gen_batches
+from sklearn.utils import check_random_state
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
 from kernelrs._progress import ProgressMixin
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, Matrix, MatrixLike, finite_doubles, to_core, validate_samples
-from kernelrs.neural_network._shared import ARRAY_LIKE
+from kernelrs._validation import (
+    Doubles,
+    Matrix,
+    MatrixLike,
+    finite_doubles,
+    to_core,
+    to_dense,
+    validate_samples,
+)
+from kernelrs.neural_network._shared import ARRAY_LIKE, shuffle
 
 COUNT = rules.integer(1)
 PAIR = rules.Rule(
@@ -142,26 +149,27 @@ class SelfOrganizingMap(
                     _decay(rate, self.final_learning_rate, span),
                 )
                 if self.algorithm == "batch":
-                    winners, squares = network.winners(in_core, threads).T
-                    _move_to_means(units, samples, winners.astype(np.intp), shape, sigmas[1])
+                    winners, squares = network.winners(in_core, threads)
+                    sums = _core.sum_by_group(winners, len(units), in_core, None, threads)
+                    _move_to_means(units, sums, shape, sigmas[1])
                     network, error = _core.UnitMap(units), squares.sum()
                 else:
                     if self.shuffle:
-                        random.shuffle(order)
+                        shuffle(order, random, self.n_jobs)
                     error = network.learn(in_core, order, shape[1], sigmas, rates, masses, threads)
                 self.n_iter_ = epoch + 1
                 if report and report("epoch", span[1], error / len(order)):
                     break
             network.save(units)
             self.cluster_centers_, self.positions_ = units, np.indices(shape).reshape(2, -1).T
-            winners, squares = self._build_handle().winners(in_core, threads).T
-            self.labels_, self.inertia_ = winners.astype(np.intp), float(squares.sum())
+            winners, squares = self._build_handle().winners(in_core, threads)
+            self.labels_, self.inertia_ = winners, float(squares.sum())
             self.quantization_error_ = float(np.sqrt(squares).mean())
         return self
 
-    def predict(self, X: MatrixLike) -> NDArray[np.intp]:
+    def predict(self, X: MatrixLike) -> NDArray[np.int64]:
         """The number of each sample's nearest unit."""
-        return self._winners(X)[:, 0].astype(np.intp)
+        return self._winners(X)[0]
 
     def transform(self, X: MatrixLike) -> Doubles:
         """Each sample's distance from each unit: shape (n_samples, n_units)."""
@@ -170,13 +178,13 @@ class SelfOrganizingMap(
 
     def score(self, X: MatrixLike, y: None = None) -> float:
         """Minus the sum of the samples' squared distances from their nearest units."""
-        return -float(self._winners(X)[:, 1].sum())
+        return -float(self._winners(X)[1].sum())
 
     @property
     def _n_features_out(self) -> int:
         return len(self.cluster_centers_)
 
-    def _winners(self, X: MatrixLike) -> Doubles:
+    def _winners(self, X: MatrixLike) -> tuple[NDArray[np.int64], Doubles]:
         network: _core.UnitMap = self._handle()
         return network.winners(to_core(validate_samples(self, X, reset=False)), thread_count(self.n_jobs))
 
@@ -185,8 +193,10 @@ class SelfOrganizingMap(
 
     def _first_units(self, samples: Matrix, n_units: int, random: np.random.RandomState) -> Doubles:
         if isinstance(self.init, str):
-            drawn = samples[np.resize(random.permutation(samples.shape[0]), n_units)]
-            return finite_doubles(drawn if isinstance(drawn, np.ndarray) else drawn.toarray(), "X")
+            rows = np.arange(samples.shape[0], dtype=np.int64)
+            shuffle(rows, random, self.n_jobs)
+            drawn = samples[np.resize(rows, n_units)]
+            return finite_doubles(to_dense(drawn), "X")
         units = finite_doubles(self.init, "init").copy()
         if units.shape != (n_units, samples.shape[1]):
             raise ValueError(f"init has shape {units.shape}, but needs {(n_units, samples.shape[1])}.")
@@ -202,17 +212,8 @@ def _decay(first: float, last: float, fractions: tuple[float, float]) -> list[fl
     return [first * (last / first) ** fraction if last < first else first for fraction in fractions]
 
 
-def _move_to_means(
-    units: Doubles, samples: Matrix, winners: NDArray[np.intp], shape: tuple[int, ...], sigma: float
-) -> None:
-    """The batch rule. A unit that no sample's neighbourhood reaches stays where it is."""
-    sums = np.zeros((len(units), units.shape[1] + 1))
-    sums[:, -1] = np.bincount(winners, minlength=len(units))
-    # In blocks, since SciPy converts float32 samples before it sums them.
-    for rows in gen_batches(len(winners), 8192):
-        count = rows.stop - rows.start
-        members = sp.csc_array((np.ones(count), winners[rows], np.arange(count + 1)), (len(units), count))
-        sums[:, :-1] += members @ samples[rows]
+def _move_to_means(units: Doubles, sums: Doubles, shape: tuple[int, ...], sigma: float) -> None:
+    """The batch rule, given the sum and the number of each unit's samples. A unit that none reaches stays."""
     # A narrower neighbourhood is zero at the next unit.
     if sigma > 0.01:
         # The neighbourhood is a product of one along the columns and one along the rows.

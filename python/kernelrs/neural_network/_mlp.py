@@ -13,9 +13,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.multiclass import type_of_target
 
 from kernelrs import _parameters as rules
-from kernelrs._validation import Matrix, MatrixLike, as_matrix, encode_labels
+from kernelrs._labels import encode_labels, positions
+from kernelrs._validation import Matrix, MatrixLike, as_matrix
 from kernelrs.neural_network._mlp_base import DOCUMENTED, MultilayerPerceptron
-from kernelrs.neural_network._shared import class_factors, classes_to_learn, positions, real_targets
+from kernelrs.neural_network._shared import class_factors, classes_to_learn, real_targets
 from kernelrs.neural_network._training import Examples
 
 
@@ -141,7 +142,9 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
             raise ValueError("Training cannot change between one label and several labels per sample.")
         self._label_form = form
         if not incremental:
-            classes = encode_labels(target)[0] if form == "vector" else np.arange(target.shape[1])
+            classes = (
+                encode_labels(target, self.n_jobs)[0] if form == "vector" else np.arange(target.shape[1])
+            )
             if not (is_new or np.array_equal(classes, self.classes_)):
                 raise ValueError(
                     "warm_start can only be used where `y` has the same classes as in the previous "
@@ -164,7 +167,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     def _encode(self, target: Matrix) -> Matrix:
         if target.ndim == 2:
             return as_matrix(target > 0, "y")
-        labels = positions(self.classes_, target)
+        labels = positions(self.classes_, target, self.n_jobs)
         return labels if len(self.classes_) > 2 else labels.astype(np.float32)[:, None]
 
     def _output_activation(self) -> str:

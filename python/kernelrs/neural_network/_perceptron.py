@@ -14,23 +14,23 @@ from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
+from kernelrs._algebra.scores import decided
 from kernelrs._estimator import Estimator
+from kernelrs._labels import encode_labels, positions
 from kernelrs._progress import ProgressMixin
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     MatrixLike,
-    encode_labels,
     to_core,
     validate_samples,
     validate_target,
     validate_weights,
 )
+from kernelrs.kernels._bound import linear_product
 from kernelrs.neural_network._shared import (
     PATIENCE,
     class_factors,
     classes_to_learn,
-    largest_output,
-    positions,
 )
 
 
@@ -68,7 +68,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
     verbose : bool, default=False
         Whether to show a progress bar.
     n_jobs : int, default=None
-        Threads, which share the units: all cores by default. Their number does not change the result.
+        Threads: all cores by default. Their number does not change the result.
 
     Attributes
     ----------
@@ -160,25 +160,25 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
 
     def decision_function(self, X: MatrixLike) -> NDArray[Any]:
         """The units' sums, of shape (n_samples,) for two classes and otherwise (n_samples, n_classes)."""
-        check_is_fitted(self, "coef_")
-        samples = validate_samples(self, X, reset=False)
-        _core.check_finite(to_core(samples), "X", thread_count(self.n_jobs))
-        sums: NDArray[Any] = samples @ self.coef_.T
-        sums += self.intercept_
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        product = linear_product(np.transpose(self.coef_), self.intercept_)
+        sums = product(validate_samples(self, X, reset=False), thread_count(self.n_jobs))
         return sums[:, 0] if sums.shape[1] == 1 else sums
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class whose unit has the largest sum."""
-        return largest_output(self.decision_function(X), self.classes_)
+        sums = self.decision_function(X)
+        return decided(self.classes_, sums)
 
     def _train(self, X: MatrixLike, y: ArrayLike, sample_weight: Any, *, incremental: bool) -> bool:
         is_new = not (hasattr(self, "coef_") and (self.warm_start or incremental))
         samples = validate_samples(self, X, reset=is_new)
         target = validate_target(self, y, samples.shape[0])
         if is_new and not incremental:
-            self.classes_, labels = encode_labels(target)
+            self.classes_, labels = encode_labels(target, self.n_jobs)
         else:
-            labels = positions(self.classes_, target)
+            labels = positions(self.classes_, target, self.n_jobs)
         if len(self.classes_) < 2:
             raise ValueError("The perceptron needs at least two classes, and got one class.")
         weights = validate_weights(sample_weight, len(labels))
@@ -207,7 +207,7 @@ class Perceptron(ClassifierMixin, ProgressMixin, Estimator):
                 tolerance=self.tol * weights.sum(),
                 patience=int(min(patience, sys.maxsize)),
                 seed=int(check_random_state(self.random_state).randint(2**31)) if shuffles else None,
-                threads=1 if is_binary else thread_count(self.n_jobs),
+                threads=thread_count(self.n_jobs),
                 progress=report,
             )
             self.coef_, self.intercept_ = (

@@ -5,19 +5,20 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, MultiOutputMixin, RegressorMixin
-from sklearn.utils import check_array, check_random_state
+from sklearn.utils import check_array
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
-from kernelrs._algebra.basis import BasisRidge
+from kernelrs._algebra.basis import BasisRidge, draw_basis
+from kernelrs._algebra.scores import SignedTargets, Targets, decided
 from kernelrs._estimator import Estimator
 from kernelrs._kmeans import cluster_centers
+from kernelrs._labels import encode_labels
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,
     Matrix,
     MatrixLike,
-    encode_labels,
     to_core,
     validate_samples,
     validate_target,
@@ -30,14 +31,13 @@ from kernelrs.neural_network._shared import (
     ARRAY_LIKE,
     class_factors,
     documented,
-    largest_output,
     real_targets,
     validate_targets,
 )
 
 DOCUMENTED = documented(
     parameters="""n_centers : int, default=100
-        The number of hidden units, unless `centers` are given or there are fewer samples.
+        The number of hidden units, unless `centers` are given or there are fewer distinct samples.
     centers : {"kmeans", "sample"} or array-like of shape (n_centers, n_features), default="kmeans"
         Cluster centres, samples drawn at random, or these points.
     gamma : float or "scale", default="scale"
@@ -84,7 +84,7 @@ class RBFNetwork(Estimator):
         self.n_jobs = n_jobs
 
     def _train(
-        self, samples: Matrix, targets: Doubles, weights: Doubles, factors: Doubles | float = 1.0
+        self, samples: Matrix, targets: Targets, weights: Doubles, factors: Doubles | float = 1.0
     ) -> None:
         """`factors` weigh the errors, but do not move the hidden units."""
         threads = thread_count(self.n_jobs)
@@ -104,11 +104,8 @@ class RBFNetwork(Estimator):
                 raise ValueError(f"centers has {centers.shape[1]} features, but X has {samples.shape[1]}.")
             return centers
         if self.centers == "kmeans":
-            return cluster_centers(samples, self.n_centers, weights, self.random_state)
-        count = min(self.n_centers, np.count_nonzero(weights))
-        rows = check_random_state(self.random_state).choice(
-            len(weights), count, replace=False, p=weights / weights.sum()
-        )
+            return cluster_centers(samples, self.n_centers, weights, self.random_state, self.n_jobs)
+        rows = draw_basis(samples, weights, self.n_centers, self.random_state, thread_count(self.n_jobs))
         return dense_doubles(samples[rows])
 
     def _hidden_layer(self) -> BoundKernel:
@@ -167,12 +164,11 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
         """Train on dense or sparse samples `X` with labels `y`. Negative weights count as zero."""
         with self._fitting():
             samples = validate_samples(self, X, reset=True)
-            self.classes_, labels = encode_labels(validate_target(self, y, samples.shape[0]))
+            self.classes_, labels = encode_labels(validate_target(self, y, samples.shape[0]), self.n_jobs)
             if len(self.classes_) < 2:
                 raise ValueError("The network needs at least two classes, and got one class.")
             weights = validate_weights(sample_weight, len(labels))
-            outputs = np.arange(len(self.classes_) == 2, len(self.classes_))
-            targets = np.where(labels[:, None] == outputs, 1.0, -1.0)
+            targets = SignedTargets(labels, len(self.classes_))
             self._train(samples, targets, weights, class_factors(self, labels, weights))
         return self
 
@@ -183,7 +179,8 @@ class RBFNetworkClassifier(ClassifierMixin, RBFNetwork):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class with the largest output."""
-        return largest_output(self.decision_function(X), self.classes_)
+        outputs = self.decision_function(X)
+        return decided(self.classes_, outputs)
 
 
 @DOCUMENTED

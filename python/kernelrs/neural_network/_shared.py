@@ -8,20 +8,23 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array, check_consistent_length
 
+from kernelrs import _core
+from kernelrs._labels import encode_labels
 from kernelrs._parameters import Rule, integer
+from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,
     Matrix,
     MatrixLike,
     class_weights,
-    encode_labels,
     finite_doubles,
+    to_dense,
     validate_target,
 )
 
 ARRAY_LIKE = Rule("an array-like", lambda value: hasattr(value, "__len__") and not isinstance(value, str))
 PATIENCE = integer(1) | Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
-
+SERIAL_SHUFFLE = 100_000
 
 Class = TypeVar("Class", bound=type)
 
@@ -48,13 +51,8 @@ def validate_targets(model: Any, y: MatrixLike, samples: Matrix) -> Matrix:
 
 def real_targets(targets: Matrix) -> Doubles:
     """Finite numbers, with a column per output."""
-    values = finite_doubles(targets if isinstance(targets, np.ndarray) else targets.toarray(), "y")
+    values = finite_doubles(to_dense(targets), "y")
     return values.reshape(len(values), -1)
-
-
-def largest_output(outputs: NDArray[Any], classes: NDArray[Any]) -> NDArray[Any]:
-    """The class of each row's largest output. A single output stands for the second class if positive."""
-    return classes[(outputs > 0).astype(np.intp) if outputs.ndim == 1 else np.argmax(outputs, axis=1)]
 
 
 def classes_to_learn(model: Any, classes: ArrayLike | None) -> NDArray[Any]:
@@ -75,18 +73,12 @@ def classes_to_learn(model: Any, classes: ArrayLike | None) -> NDArray[Any]:
     return known
 
 
-def positions(classes: NDArray[Any], y: NDArray[Any]) -> NDArray[np.int64]:
-    """Each label's position among the sorted classes."""
-    try:
-        places = np.minimum(np.searchsorted(classes, y), len(classes) - 1)
-        is_known = np.array_equal(classes[places], y)
-    except TypeError:
-        is_known = False
-    if not is_known:
-        raise ValueError(
-            f"`y` has classes not in `self.classes_`: it has {np.unique(y)}, and they are {classes}."
-        )
-    return places.astype(np.int64, copy=False)
+def shuffle(rows: NDArray[np.int64], random: np.random.RandomState, n_jobs: int | None) -> None:
+    """In place: as scikit-learn would, or on all threads if the rows are many."""
+    if len(rows) <= SERIAL_SHUFFLE:
+        random.shuffle(rows)
+    else:
+        _core.shuffle(rows, int(random.randint(2**62, dtype=np.int64)), thread_count(n_jobs))
 
 
 def class_factors(model: Any, labels: NDArray[np.intp], weights: Doubles) -> Doubles:

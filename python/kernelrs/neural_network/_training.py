@@ -15,6 +15,7 @@ from kernelrs import _core
 from kernelrs._progress import Report
 from kernelrs._threads import single_threaded_libraries, thread_count
 from kernelrs._validation import Doubles, Matrix, to_core
+from kernelrs.neural_network._shared import shuffle
 
 if TYPE_CHECKING:
     from kernelrs._core_network import _Examples
@@ -82,7 +83,7 @@ class Training:
         best, complaint, diverged = self.start, None, False
         for epoch in range(1 if incremental else model.max_iter):
             if model.shuffle:
-                random.shuffle(rows)
+                shuffle(rows, random, model.n_jobs)
             error, penalty, seen = trainer.epoch(
                 self.examples,
                 rows,

@@ -1,14 +1,14 @@
 //! A k-d tree with eight children per node, so that one vector measures all of their boxes.
 //!
 //! A box's total comes from the same operations as a row's, on gaps that are no wider, so it is a lower
-//! bound in floating point too.
+//! bound in floating point too. Canberra's is one within the limit's slack.
 
 mod build;
 
 use fearless_simd::{f64x8, mask64x8};
 
 use super::found::Found;
-use super::metric::{LANES, Metric, eight, first_lanes};
+use super::metric::{LANES, Metric, Space, eight, first_lanes};
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -49,6 +49,9 @@ enum Child {
     },
 }
 
+/// A metric and its weights.
+type Measure<'a> = (Metric, Option<&'a [f64]>);
+
 /// A node whose children are being visited, nearest first.
 struct Visit<'a> {
     children: &'a [Child],
@@ -69,7 +72,7 @@ impl Tree {
         vectorized!(|simd| for &index in &*indices {
             let (query, mut node, mut key) = (queries.row(index).to_dense(&mut scratch), &self.root, 0);
             for level in 0..levels {
-                let lane = nearest(simd, node.totals(simd, Metric::Euclidean, query)).1;
+                let lane = nearest(simd, node.totals(simd, (Metric::Euclidean, None), query)).1;
                 key |= (lane as u64) << (60 - 3 * level);
                 let Some(Child::Node(child)) = node.children.get(lane) else { break };
                 node = child;
@@ -84,7 +87,7 @@ impl Tree {
     pub fn search(
         &self,
         job: Job,
-        metric: Metric,
+        Space { metric, weights, .. }: Space,
         queries: Samples,
         indices: &[usize],
         found: &mut [Found],
@@ -95,15 +98,15 @@ impl Tree {
             let query = queries.row(index).to_dense(&mut scratch);
             // A constant metric takes its branches out of the loops.
             macro_rules! descend {
-                ($metric:expr) => {
-                    vectorized!(|simd| self.descend(simd, $metric, query, found, &mut path))
+                ($measure:expr) => {
+                    vectorized!(|simd| self.descend(simd, $measure, query, found, &mut path))
                 };
             }
-            leaves += match metric {
-                Metric::Euclidean => descend!(Metric::Euclidean),
-                Metric::Manhattan => descend!(Metric::Manhattan),
-                Metric::Chebyshev => descend!(Metric::Chebyshev),
-                _ => descend!(metric),
+            leaves += match (metric, weights) {
+                (Metric::Euclidean, None) => descend!((Metric::Euclidean, None)),
+                (Metric::Manhattan, None) => descend!((Metric::Manhattan, None)),
+                (Metric::Chebyshev, None) => descend!((Metric::Chebyshev, None)),
+                measure => descend!(measure),
             };
             if leaves > checked + 1000 {
                 job.check()?;
@@ -117,14 +120,14 @@ impl Tree {
     fn descend<'a, S: Simd>(
         &'a self,
         simd: S,
-        metric: Metric,
+        measure @ (metric, _): Measure,
         query: &[f64],
         found: &mut Found,
         path: &mut Vec<Visit<'a>>,
     ) -> usize {
         let (mut limit, mut leaves) = (metric.total_limit(found.limit()), 0);
         let (values, nan) = (&self.values[..], f64x8::splat(simd, f64::NAN));
-        let (mut children, mut totals) = (&self.root.children[..], self.root.totals(simd, metric, query));
+        let (mut children, mut totals) = (&self.root.children[..], self.root.totals(simd, measure, query));
         loop {
             if !totals.simd_le(limit).any_true() {
                 let Some(parent) = path.pop() else { return leaves };
@@ -136,7 +139,7 @@ impl Tree {
             match children[lane] {
                 Child::Node(ref node) => {
                     path.push(Visit { children, totals: totals.to_array() });
-                    (children, totals) = (&node.children, node.totals(simd, metric, query));
+                    (children, totals) = (&node.children, node.totals(simd, measure, query));
                     continue;
                 }
                 Child::Leaf { start, len } => {
@@ -144,12 +147,10 @@ impl Tree {
                         let run = &values[start + first..];
                         let totals = fold::<S, { RUN / LANES }>(
                             simd,
-                            metric,
-                            query.len(),
+                            measure,
+                            query,
                             #[inline(always)]
-                            |feature, v| {
-                                eight(simd, &run[feature * len..][..RUN][v * LANES..]) - query[feature]
-                            },
+                            |feature, v| eight(simd, &run[feature * len..][..RUN][v * LANES..]),
                         );
                         let mut chosen = 0;
                         for (v, totals) in totals.into_iter().enumerate() {
@@ -179,16 +180,16 @@ impl Tree {
 
 impl Node {
     #[inline(always)]
-    fn totals<S: Simd>(&self, simd: S, metric: Metric, query: &[f64]) -> f64x8<S> {
+    fn totals<S: Simd>(&self, simd: S, measure: Measure, query: &[f64]) -> f64x8<S> {
         let boxes = &self.boxes[..query.len()];
         let [totals] = fold(
             simd,
-            metric,
-            query.len(),
+            measure,
+            query,
             #[inline(always)]
             |feature, _| {
                 let ([low, high], value) = (&boxes[feature].0, f64x8::splat(simd, query[feature]));
-                value.max(eight(simd, low)).min(eight(simd, high)) - value
+                value.max(eight(simd, low)).min(eight(simd, high))
             },
         );
         first_lanes(simd, self.children.len()).select(totals, f64x8::splat(simd, f64::NAN))
@@ -203,24 +204,31 @@ fn nearest<S: Simd>(simd: S, totals: f64x8<S>) -> (f64, usize) {
     (least, totals.simd_eq(least).to_bitmask().trailing_zeros() as usize)
 }
 
-/// The totals of `N` vectors of rows, given `gap(feature, vector)`, in the order that defines the metric.
+/// The totals of `N` vectors of rows, given `values(feature, vector)`, in the order that defines the metric.
 #[inline(always)]
 #[allow(clippy::needless_range_loop, reason = "constant bounds keep the arrays in registers")]
 fn fold<S: Simd, const N: usize>(
     simd: S,
-    metric: Metric,
-    n_features: usize,
-    gap: impl Fn(usize, usize) -> f64x8<S>,
+    (metric, weights): Measure,
+    query: &[f64],
+    values: impl Fn(usize, usize) -> f64x8<S>,
 ) -> [f64x8<S>; N] {
+    macro_rules! term {
+        ($feature:expr, $v:expr) => {{
+            let term = metric.term(simd, values($feature, $v), f64x8::splat(simd, query[$feature]));
+            if let Some(weights) = weights { term * weights[$feature] } else { term }
+        }};
+    }
+    let n_features = query.len();
     let mut totals = [f64x8::splat(simd, 0.0); N];
     for lane in 0..n_features.min(LANES) {
         let (mut sums, mut feature) = (totals, lane + LANES);
         for v in 0..N {
-            sums[v] = metric.term(simd, gap(lane, v));
+            sums[v] = term!(lane, v);
         }
         while feature < n_features {
             for v in 0..N {
-                sums[v] = metric.join(sums[v], metric.term(simd, gap(feature, v)));
+                sums[v] = metric.join(sums[v], term!(feature, v));
             }
             feature += LANES;
         }

@@ -3,8 +3,9 @@ use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
+use super::empty_vector;
 use crate::matrix::{OwnedSamples, Samples};
-use crate::neighbors::{Algorithm, Index, Lists, Metric, Search};
+use crate::neighbors::{Algorithm, Index, Lists, Metric, Search, Sets};
 use crate::python::arrays::{SamplesArgument, empty_matrix};
 use crate::python::jobs;
 use crate::runtime::{Job, Result};
@@ -27,7 +28,13 @@ pub struct NeighborIndex(Source);
 #[pymethods]
 impl NeighborIndex {
     #[new]
-    fn new(samples: Bound<PyAny>, metric: &str, p: f64, algorithm: &str) -> PyResult<Self> {
+    fn new(
+        samples: Bound<PyAny>,
+        metric: &str,
+        p: f64,
+        weights: Option<PyReadonlyArray1<f64>>,
+        algorithm: &str,
+    ) -> PyResult<Self> {
         let metric = match metric {
             "euclidean" => Metric::Euclidean,
             "sqeuclidean" => Metric::SquaredEuclidean,
@@ -36,7 +43,15 @@ impl NeighborIndex {
             "minkowski" => Metric::Minkowski(p),
             "cosine" => Metric::Cosine,
             "hamming" => Metric::Hamming,
-            "jaccard" => Metric::Jaccard,
+            "canberra" => Metric::Canberra,
+            "braycurtis" => Metric::BrayCurtis,
+            "nan_euclidean" => Metric::NanEuclidean,
+            "jaccard" => Metric::Sets(Sets::Jaccard),
+            "dice" => Metric::Sets(Sets::Dice),
+            "sokalsneath" => Metric::Sets(Sets::SokalSneath),
+            "rogerstanimoto" => Metric::Sets(Sets::RogersTanimoto),
+            "russellrao" => Metric::Sets(Sets::RussellRao),
+            "yule" => Metric::Sets(Sets::Yule),
             _ => return Err(PyValueError::new_err(format!("unknown metric {metric:?}"))),
         };
         let algorithm = match algorithm {
@@ -46,7 +61,8 @@ impl NeighborIndex {
         };
         let argument: SamplesArgument = samples.extract()?;
         let view = argument.view()?;
-        let index = Index::new(view, metric, algorithm)?;
+        let weights = weights.as_ref().map(|weights| weights.as_slice()).transpose()?;
+        let index = Index::new(view, metric, weights, algorithm)?;
         Ok(Self(if samples.is_instance_of::<PyTuple>() {
             Source::Sparse(index, OwnedSamples::copy_of(Job::SERIAL, view)?)
         } else {
@@ -98,9 +114,9 @@ impl NeighborIndex {
             search.with_own_rows(own_rows).within(job, radii, by_distance)
         })?;
         Ok((
-            join(py, &blocks, |lists| &lists.distances)?,
-            join(py, &blocks, |lists| &lists.rows)?,
-            join(py, &blocks, |lists| &lists.counts)?,
+            join(py, threads, &blocks, |lists| &lists.distances)?,
+            join(py, threads, &blocks, |lists| &lists.rows)?,
+            join(py, threads, &blocks, |lists| &lists.counts)?,
         ))
     }
 }
@@ -134,16 +150,20 @@ impl NeighborIndex {
 
 fn join<'py, T: Element + Copy>(
     py: Python<'py>,
+    threads: usize,
     blocks: &[Lists],
-    column: impl Fn(&Lists) -> &[T],
+    column: fn(&Lists) -> &[T],
 ) -> PyResult<Vector<'py, T>> {
     let len = blocks.iter().map(|lists| column(lists).len()).sum();
-    let joined = empty_matrix::<T>(py, 1, len)?.reshape(len)?;
+    let joined = empty_vector::<T>(py, len)?;
     let mut values = joined.readwrite();
     let mut rest = values.as_slice_mut()?;
-    for part in blocks.iter().map(column) {
-        rest[..part.len()].copy_from_slice(part);
-        rest = &mut rest[part.len()..];
-    }
+    let parts = blocks.iter().map(column).filter_map(|part| Some((rest.split_off_mut(..part.len())?, part)));
+    jobs::run(py, threads, 8 * len, None, |job| {
+        job.for_each(parts, |(out, part)| {
+            out.copy_from_slice(part);
+            Ok(())
+        })
+    })?;
     Ok(joined)
 }

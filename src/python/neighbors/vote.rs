@@ -1,8 +1,13 @@
-use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
+use super::empty_vector;
 use crate::neighbors::vote::Ballots;
 use crate::python::arrays::empty_matrix;
+use crate::python::jobs;
+
+/// A vote reads a target from anywhere in memory, which costs as much as this many multiply-adds.
+const VOTE: usize = 64;
 
 /// Where each query's neighbours start, their rows, and their weights.
 #[derive(FromPyObject)]
@@ -28,9 +33,16 @@ pub fn vote_winners<'py>(
     n_classes: usize,
     earliest_wins: bool,
     running: bool,
+    threads: usize,
 ) -> PyResult<Bound<'py, PyArray1<i64>>> {
     let (ballots, labels) = (ballots.view()?, labels.as_slice()?);
-    Ok(py.detach(|| ballots.elect(labels, n_classes, earliest_wins, running))?.into_pyarray(py))
+    let winners = empty_vector(py, if running { ballots.n_votes() } else { ballots.n_queries() })?;
+    let mut borrowed = winners.readwrite();
+    let out = borrowed.as_slice_mut()?;
+    jobs::run(py, threads, VOTE * ballots.n_votes(), None, |job| {
+        ballots.elect(job, (labels, n_classes), earliest_wins, running, out)
+    })?;
+    Ok(winners)
 }
 
 /// Each class's share of each query's votes, or NaN if none of them has weight.
@@ -40,12 +52,15 @@ pub fn vote_shares<'py>(
     ballots: BallotsArgument,
     labels: PyReadonlyArray1<i64>,
     n_classes: usize,
+    threads: usize,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let (ballots, labels) = (ballots.view()?, labels.as_slice()?);
     let shares = empty_matrix(py, ballots.n_queries(), n_classes)?;
     let mut borrowed = shares.readwrite();
     let out = borrowed.as_slice_mut()?;
-    py.detach(|| ballots.shares(labels, n_classes, out))?;
+    jobs::run(py, threads, VOTE * ballots.n_votes(), None, |job| {
+        ballots.shares(job, labels, n_classes, out)
+    })?;
     Ok(shares)
 }
 
@@ -55,11 +70,12 @@ pub fn vote_means<'py>(
     py: Python<'py>,
     ballots: BallotsArgument,
     targets: PyReadonlyArray2<f64>,
+    threads: usize,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
     let (ballots, width, targets) = (ballots.view()?, targets.as_array().ncols(), targets.as_slice()?);
     let means = empty_matrix(py, ballots.n_queries(), width)?;
     let mut borrowed = means.readwrite();
     let out = borrowed.as_slice_mut()?;
-    py.detach(|| ballots.means(targets, width, out))?;
+    jobs::run(py, threads, VOTE * ballots.n_votes(), None, |job| ballots.means(job, targets, width, out))?;
     Ok(means)
 }

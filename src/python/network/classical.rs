@@ -1,14 +1,18 @@
 //! The perceptron, the Hopfield network and the self-organising map.
 
 use numpy::{
-    PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1, PyReadwriteArray2,
+    PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1,
+    PyReadwriteArray2,
 };
 use pyo3::prelude::*;
 
 use crate::matrix::Samples;
-use crate::network::{self, Distances, Map, Perceptron, Schedule};
+use crate::network::{self, Map, Perceptron, Schedule};
 use crate::python::arrays::{SamplesArgument, empty_matrix};
 use crate::python::jobs;
+use crate::python::neighbors::empty_vector;
+
+type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
 /// Trains one unit per row of `parameters`, in place. Returns the epochs run and whether all units stopped.
 #[pyfunction]
@@ -48,10 +52,17 @@ pub fn train_perceptron(
         patience,
         seed,
     };
-    let work =
-        samples.n_stored().saturating_mul(parameters.as_array().nrows() * max_epochs.min(patience).min(16));
+    let work = (4 * samples.n_stored() + 32 * samples.n_rows())
+        .saturating_mul(parameters.as_array().nrows() * max_epochs.min(patience).min(16));
     let parameters = parameters.as_slice_mut()?;
     jobs::run(py, threads, work, progress, |job| perceptron.train(job, parameters))
+}
+
+/// Puts the values in a random order, in place.
+#[pyfunction]
+pub fn shuffle(mut values: PyReadwriteArray1<i64>, seed: u64, threads: usize) -> PyResult<()> {
+    let (py, values) = (values.py(), values.as_slice_mut()?);
+    jobs::run(py, threads, 64 * values.len(), None, |job| network::shuffle(job, values, seed))
 }
 
 /// Brings `states` to fixed points in place, given their `fields`, visiting the units in `order`.
@@ -107,17 +118,19 @@ impl UnitMap {
         })
     }
 
-    /// A row per sample: its nearest unit, and its squared distance from it.
+    /// Each sample's nearest unit, and its squared distance from it.
     fn winners<'py>(
         &self,
         py: Python<'py>,
         samples: SamplesArgument,
         threads: usize,
-    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        self.compare(py, samples, 2, threads, |distances, sample, out| {
-            let winner = distances.winner(sample);
-            out.copy_from_slice(&[winner as f64, distances.squared(sample, winner)]);
-        })
+    ) -> PyResult<(Vector<'py, i64>, Vector<'py, f64>)> {
+        let samples = samples.view()?;
+        let outputs = (empty_vector(py, samples.n_rows())?, empty_vector(py, samples.n_rows())?);
+        let (mut units, mut squares) = (outputs.0.readwrite(), outputs.1.readwrite());
+        let (units, squares) = (units.as_slice_mut()?, squares.as_slice_mut()?);
+        jobs::run(py, threads, self.work(samples), None, |job| self.0.winners(job, samples, units, squares))?;
+        Ok(outputs)
     }
 
     /// Every sample's distance from every unit.
@@ -127,32 +140,17 @@ impl UnitMap {
         samples: SamplesArgument,
         threads: usize,
     ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        self.compare(py, samples, self.0.n_units(), threads, |distances, sample, out| {
-            out.iter_mut().enumerate().for_each(|(unit, out)| *out = distances.squared(sample, unit));
-            out.iter_mut().for_each(|out| *out = out.sqrt());
-        })
+        let samples = samples.view()?;
+        let out = empty_matrix(py, samples.n_rows(), self.0.n_units())?;
+        let mut borrowed = out.readwrite();
+        let values = borrowed.as_slice_mut()?;
+        jobs::run(py, threads, self.work(samples), None, |job| self.0.distances(job, samples, values))?;
+        Ok(out)
     }
 }
 
 impl UnitMap {
     fn work(&self, samples: Samples) -> usize {
         (samples.n_rows() * (samples.n_features() + 8)).saturating_mul(self.0.n_units())
-    }
-
-    fn compare<'py>(
-        &self,
-        py: Python<'py>,
-        samples: SamplesArgument,
-        width: usize,
-        threads: usize,
-        write: impl Fn(&Distances, usize, &mut [f64]) + Sync + Send,
-    ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-        let samples = samples.view()?;
-        let out = empty_matrix(py, samples.n_rows(), width)?;
-
-        let mut borrowed = out.readwrite();
-        let values = borrowed.as_slice_mut()?;
-        jobs::run(py, threads, self.work(samples), None, |job| self.0.compare(job, samples, values, write))?;
-        Ok(out)
     }
 }

@@ -1,28 +1,23 @@
 //! Back-propagation (Rumelhart, Hinton and Williams 1986), an epoch at a time.
-//!
-//! A step has two phases. In the first, threads share the samples, and take them forward and back. In the
-//! second they share the weights, and each sums its weights' gradient over all samples and updates them.
-//! No sum is ever split among threads, so their number does not change the network.
+
+mod step;
 
 use std::ops::Range;
 use std::time::Instant;
 
+use self::step::{SLAB, Then};
 use super::batch::{Batch, Turned, is_sparse};
-use super::layers::{Architecture, Place, Weights};
-use super::optimizer::{Rule, State};
+use super::layers::{Architecture, Place};
+use super::optimizer::Rule;
 use super::pace::Pace;
-use super::{Activation, Loss, Targets, share};
+use super::{Activation, Loss, Targets};
 use crate::ensure;
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::ROWS;
 
-/// Larger batches go in slabs of this many rows, which keeps them in cache and bounds the memory.
-const SLAB: usize = 256;
-/// The samples times the parameters that repay handing a share of a step to another thread.
-const SHARE: usize = 1 << 18;
-/// The same product between two looks at the clock and at Ctrl-C.
+/// The samples times the parameters between two looks at the clock and at Ctrl-C.
 const WATCH: usize = 1 << 22;
 
 #[derive(Clone, Copy)]
@@ -52,15 +47,6 @@ struct Block {
     squares: f64,
 }
 
-/// What follows the forward pass.
-#[derive(Clone, Copy)]
-enum Then {
-    Nothing,
-    AddGradient,
-    /// Adds the gradient, and descends along the sum, scaled so.
-    Update(Rule, f64),
-}
-
 pub struct Trainer<T> {
     architecture: Architecture,
     loss: Loss,
@@ -69,8 +55,13 @@ pub struct Trainer<T> {
     blocks: Vec<Block>,
     /// The weights, the optimiser's two running averages, and a gradient that is zero between steps.
     planes: [Buffer<T>; 4],
-    batch: Option<(Batch<T>, usize)>,
+    /// Each thread's buffers, made when first needed. Threads that share a slab all use the first batch.
+    batches: Vec<Batch<T>>,
     turned: Vec<Turned<T>>,
+    /// The rows that a batch has room for, and whether it holds only their non-zeros.
+    layout: (usize, bool),
+    /// The gradient of each share of a step, when they are summed apart.
+    partials: Buffer<T>,
     pace: Pace,
     /// The dropout rate, and the seed of the next sample.
     pub dropout: Option<(f64, u64)>,
@@ -102,7 +93,9 @@ impl<T: Real> Trainer<T> {
             places,
             blocks,
             planes,
-            batch: None,
+            batches: Vec::new(),
+            layout: (0, false),
+            partials: Buffer::default(),
             turned: Vec::new(),
             pace: Pace::default(),
             dropout: None,
@@ -112,11 +105,6 @@ impl<T: Real> Trainer<T> {
 
     pub fn n_parameters(&self) -> usize {
         self.architecture.n_parameters()
-    }
-
-    /// The threads that a step on `batch_size` samples can keep busy.
-    pub fn useful_threads(&self, batch_size: usize) -> usize {
-        (batch_size.min(SLAB) * self.planes[0].len() / SHARE).max(1)
     }
 
     /// Reads the parameters, layer by layer with the biases as a last row, then any running averages.
@@ -153,7 +141,7 @@ impl<T: Real> Trainer<T> {
         rule: Rule,
         deadline: Option<Instant>,
     ) -> Result<Measured> {
-        self.prepare(examples, order, batch_size)?;
+        self.prepare(job, examples, order, batch_size)?;
         let most = job.threads().min(self.useful_threads(batch_size));
         let (mut total, mut watched) = (Measured::default(), (0, Instant::now()));
         for rows in order.chunks(batch_size.max(1)) {
@@ -189,7 +177,7 @@ impl<T: Real> Trainer<T> {
         rows: &[i64],
         mut gradient: Option<&mut [f64]>,
     ) -> Result<Measured> {
-        self.prepare(examples, rows, rows.len())?;
+        self.prepare(job, examples, rows, rows.len())?;
         let dropout = self.dropout.take();
         let error = self.pass(
             job,
@@ -217,12 +205,16 @@ impl<T: Real> Trainer<T> {
     }
 
     /// Checks the examples against the network, and makes room for a batch of them.
-    fn prepare(&mut self, examples: &Examples, rows: &[i64], batch_size: usize) -> Result<()> {
+    fn prepare(&mut self, job: Job, examples: &Examples, rows: &[i64], batch_size: usize) -> Result<()> {
         let (n_rows, width) = (examples.samples.n_rows(), self.places[self.places.len() - 1].width);
-        let below =
-            |values: &[i64], limit| values.iter().fold(true, |all, &value| all & ((value as usize) < limit));
+        let below = |values: &[i64], limit| {
+            let all = |range: Range<usize>| {
+                values[range].iter().fold(true, |all, &value| all & ((value as usize) < limit))
+            };
+            job.reduce(0..values.len(), all, |a, b| a & b)
+        };
         let targets_fit = match examples.targets {
-            Targets::Labels(labels) => labels.len() == n_rows && below(labels, width),
+            Targets::Labels(labels) => labels.len() == n_rows && below(labels, width)?,
             Targets::Values(values) => {
                 (values.n_rows(), values.n_features()) == (n_rows, width)
                     && self.architecture.output != Activation::Softmax
@@ -235,102 +227,13 @@ impl<T: Real> Trainer<T> {
             "the samples do not fit the first layer's weights"
         );
         ensure!(targets_fit, "the targets do not fit the network's {width} outputs");
-        ensure!(weights_fit && below(rows, n_rows), "the weights or the order do not fit the samples");
+        ensure!(weights_fit && below(rows, n_rows)?, "the weights or the order do not fit the samples");
         let room = batch_size.clamp(1, SLAB);
-        if self.batch.as_ref().is_none_or(|batch| batch.1 < room) {
-            self.batch = Some((Batch::new(&self.places, room, is_sparse(examples.samples), true)?, room));
+        if self.layout.0 < room {
+            self.layout = (room, is_sparse(examples.samples));
+            self.batches.clear();
         }
         Ok(())
-    }
-
-    /// Returns the sum of the rows' weighted losses. An update comes after the last slab.
-    fn pass(&mut self, job: Job, examples: &Examples, rows: &[i64], then: Then) -> Result<f64> {
-        let (mut error, slabs) = (0.0, rows.len().div_ceil(SLAB));
-        for (slab, rows) in rows.chunks(rows.len().div_ceil(slabs.max(1)).max(1)).enumerate() {
-            let threads = self.pace.threads(job.threads().min(self.useful_threads(rows.len())));
-            error += self.propagate(job, threads, examples, rows, !matches!(then, Then::Nothing))?;
-            match then {
-                Then::Nothing => {}
-                Then::Update(rule, scale) if slab + 1 == slabs => {
-                    self.descend(job, threads, rows.len(), Some((rule, scale)))?
-                }
-                _ => self.descend(job, threads, rows.len(), None)?,
-            }
-            if slab + 1 < slabs {
-                job.check()?;
-            }
-        }
-        Ok(error)
-    }
-
-    fn propagate(
-        &mut self,
-        job: Job,
-        threads: usize,
-        examples: &Examples,
-        rows: &[i64],
-        back: bool,
-    ) -> Result<f64> {
-        while self.turned.len() < threads {
-            self.turned.push(Turned::new(&self.places)?);
-        }
-        let Some((batch, _)) = &mut self.batch else { return Ok(0.0) };
-        let (size, parameters) = (rows.len().div_ceil(threads).next_multiple_of(ROWS), &*self.planes[0]);
-        let tasks = batch.parts(rows.len(), size).zip(rows.chunks(size)).zip(&mut self.turned).enumerate();
-        share(job.shared_if(threads > 1), tasks, |(index, ((mut part, rows), turned))| {
-            let dropout = self.dropout.map(|(rate, seed)| (rate, seed.wrapping_add((index * size) as u64)));
-            part.gather(examples.samples, rows.iter().map(|&row| row as usize));
-            part.forward(
-                &self.architecture,
-                &|layer| Weights::Padded(&parameters[self.places[layer].range()]),
-                None,
-                dropout,
-            );
-            part.compare(self.loss, self.architecture.output, examples, rows);
-            if back {
-                part.backward(&self.places, parameters, turned);
-            }
-            Ok(())
-        })?;
-        self.dropout = self.dropout.map(|(rate, seed)| (rate, seed.wrapping_add(rows.len() as u64)));
-        Ok(batch.loss(rows.len()))
-    }
-
-    /// Each thread takes one run of blocks, the same at every step, so that its averages stay in its cache.
-    fn descend(&mut self, job: Job, threads: usize, rows: usize, update: Option<(Rule, f64)>) -> Result<()> {
-        let Some((batch, _)) = &self.batch else { return Ok(()) };
-        let fair_share = self.planes[0].len().div_ceil(threads);
-        let (mut rest, mut blocks) = (self.planes.each_mut().map(|plane| &mut **plane), &mut *self.blocks);
-        let tasks = (1..=threads).filter_map(|thread| {
-            let count = blocks
-                .partition_point(|block| block.values.start + block.values.len() / 2 < thread * fair_share);
-            let run = blocks.split_off_mut(..count)?;
-            let len = run.last()?.values.end - run[0].values.start;
-            Some((run, rest.each_mut().map(|plane| plane.split_off_mut(..len).unwrap_or_default())))
-        });
-        share(job.shared_if(threads > 1), tasks, |(run, mut planes)| {
-            // Finding a range among a sample's non-zeros takes a search, so sparse inputs go in one piece.
-            let scattered = run.partition_point(|block| block.layer == 0 && batch.is_sparse());
-            if scattered > 0 {
-                let inputs = run[0].inputs.start..run[scattered - 1].inputs.end;
-                batch.add_gradient(rows, 0, inputs, (planes[3], self.places[0].stride));
-            }
-            for (index, block) in run.iter_mut().enumerate() {
-                let place = self.places[block.layer];
-                let [weights, mean, square, gradient] = planes
-                    .each_mut()
-                    .map(|plane| plane.split_off_mut(..block.values.len()).unwrap_or_default());
-                if index >= scattered {
-                    batch.add_gradient(rows, block.layer, block.inputs.clone(), (gradient, place.stride));
-                }
-                if let Some((rule, scale)) = update {
-                    let penalised = (place.fan_in - block.inputs.start) * place.stride;
-                    block.squares =
-                        rule.update(State { weights, gradient, mean, square }, scale, self.alpha, penalised);
-                }
-            }
-            Ok(())
-        })
     }
 }
 

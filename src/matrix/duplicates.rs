@@ -1,8 +1,8 @@
-//! Identical rows with identical targets become one variable with their summed weight.
+//! Finds the rows that are identical, so that one can stand for the others.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
-use crate::matrix::{Row, Samples};
+use super::{Row, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::vectorized;
@@ -10,25 +10,28 @@ use crate::vectorized;
 const EMPTY: u32 = u32::MAX;
 
 /// For each sample that has weight, the first such sample that equals it. Others stand for themselves.
-pub fn representatives(job: Job, samples: Samples, targets: &[f64], weights: &[f64]) -> Result<Vec<u32>> {
+///
+/// `labelled` holds targets, which must be equal too, and weights.
+pub fn representatives(job: Job, samples: Samples, labelled: Option<(&[f64], &[f64])>) -> Result<Vec<u32>> {
+    let target = |row: usize| labelled.map_or(0.0, |(targets, _)| targets[row]);
+    let has_weight = |row: usize| labelled.is_none_or(|(_, weights)| weights[row] > 0.0);
     let mut hashes = job.collect(samples.n_rows(), |_| 0)?;
     job.for_each(samples.blocks().zip(hashes.chunks_mut(samples.rows_per_task())), |(rows, hashes)| {
         vectorized!(|_| for (row, hash) in rows.zip(hashes) {
-            *hash = fingerprint(samples.row(row), targets[row]);
+            *hash = fingerprint(samples.row(row), target(row));
         });
         Ok(())
     })?;
     let table = job.collect((2 * hashes.len()).next_power_of_two(), |_| AtomicU32::new(EMPTY))?;
     let mut representatives =
-        job.collect(hashes.len(), |row| if weights[row] > 0.0 { enter(&table, &hashes, row) } else { 0 })?;
+        job.collect(hashes.len(), |row| if has_weight(row) { enter(&table, &hashes, row) } else { 0 })?;
     job.for_each(
         samples.blocks().zip(representatives.chunks_mut(samples.rows_per_task())),
         |(rows, slots)| {
             vectorized!(|_| for (row, slot) in rows.zip(slots) {
-                let first =
-                    if weights[row] > 0.0 { table[*slot as usize].load(Relaxed) as usize } else { row };
+                let first = if has_weight(row) { table[*slot as usize].load(Relaxed) as usize } else { row };
                 let is_repeat = first != row
-                    && targets[first] == targets[row]
+                    && target(first) == target(row)
                     && equal(samples.row(first), samples.row(row));
                 *slot = if is_repeat { first } else { row } as u32;
             });
