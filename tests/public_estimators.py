@@ -32,7 +32,6 @@ SMALL = {
     "hidden_layer_sizes": (3,),
     "n_centers": 3,
     "n_clusters": 2,
-    "shape": (2, 2),
     "false_alarm": 0.3,
     "cv": 2,
 }
@@ -60,13 +59,18 @@ def samples_for(name):
     return np.sign(X - 1.505) if name == "Hopfield" else X
 
 
-def fitted(name):
+def unfitted(name):
     parameters = inspect.signature(ESTIMATORS[name]).parameters
     settings = {key: REQUIRED[key]() for key, value in parameters.items() if value.default is value.empty}
     settings |= {key: value for key, value in SMALL.items() if key in parameters}
     model = ESTIMATORS[name](**settings)
     if name.startswith("MLP"):
         model.set_params(max_iter=5)
+    return model
+
+
+def fitted(name):
+    model = unfitted(name)
     with warnings.catch_warnings(action="ignore"):
         return model.fit(samples_for(name), X[:, 0] * X[:, 1] if is_regressor(model) else Y)
 

@@ -1,6 +1,7 @@
 """What all estimators share: parameter rules, versioned pickles and fits that fail cleanly."""
 
 import contextlib
+import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -10,6 +11,30 @@ from sklearn.utils.validation import check_is_fitted
 from kernelrs._parameters import Rule, check_parameters
 
 _VERSION_KEY = "_kernelrs_state_version"
+# The thread that is fitting each estimator, by the estimator's id.
+_fitters: dict[int, int] = {}
+
+
+@contextlib.contextmanager
+def all_or_nothing(estimator: object) -> Iterator[None]:
+    """Spans a fit, and restores the earlier attributes if it fails or is interrupted."""
+    key, thread = id(estimator), threading.get_ident()
+    is_nested = _fitters.get(key) == thread
+    if _fitters.setdefault(key, thread) != thread:
+        raise RuntimeError(f"Another thread is fitting this {type(estimator).__name__}.")
+    attributes = vars(estimator)
+    before = attributes.copy()
+    try:
+        yield
+    except BaseException:
+        # scikit-learn still needs what it has added, to tear its callbacks down.
+        before |= {name: value for name, value in attributes.items() if "callback" in name}
+        attributes.clear()
+        attributes.update(before)
+        raise
+    finally:
+        if not is_nested:
+            del _fitters[key]
 
 
 class Estimator(BaseEstimator):
@@ -17,21 +42,21 @@ class Estimator(BaseEstimator):
 
     _rules: ClassVar[Mapping[str, Rule]] = {}
     _state_version: ClassVar[int] = 1
+    # Fitted arrays that users may replace by ones with another number of rows.
+    _resizable: ClassVar[frozenset[str]] = frozenset()
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
         """Checks the parameters, and restores the earlier attributes if the fit fails or is interrupted."""
         check_parameters(self, self._rules)
-        before = vars(self).copy()
-        try:
+        with all_or_nothing(self):
             yield
             self._handle_slot: list[Any] = []
-        except BaseException:
-            # scikit-learn still needs what it has added, to tear its callbacks down.
-            before |= {name: value for name, value in vars(self).items() if "callback" in name}
-            self.__dict__.clear()
-            self.__dict__.update(before)
-            raise
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name[-1] == "_" and id(self) not in _fitters and "_handle_slot" in self.__dict__:
+            self._handle_slot = []
+        object.__setattr__(self, name, value)
 
     def _build_handle(self) -> Any:
         """The frozen, thread-safe `_core` object that applies the fitted model."""

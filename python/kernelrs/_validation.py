@@ -3,6 +3,8 @@
 NaN and infinity in the samples are left to the core, which finds them on all threads.
 """
 
+import operator
+import sys
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -22,39 +24,86 @@ MatrixLike: TypeAlias = Any
 Matrix: TypeAlias = Any
 
 _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": [np.float64, np.float32]}
+_SMALLEST_SPREAD = 1e-140
+_LAST_INDEX = 2**31 - 1
 
 
 def as_matrix(X: MatrixLike, name: str = "X") -> Matrix:
     """`X` as a `Matrix`, copied only if it must be, and never written to."""
-    return _canonical(X if _is_plain(X) else check_array(X, input_name=name, **_CHECKS))
+    values = _unwrapped(X)
+    return _canonical(check_array(X, input_name=name, **_CHECKS) if values is None else values)
 
 
 def validate_samples(estimator: Any, X: MatrixLike, *, reset: bool) -> Matrix:
     """As `as_matrix`, also recording (`reset`) or checking the number and names of the features."""
-    if _is_plain(X) and not hasattr(estimator, "feature_names_in_"):
-        if reset:
-            estimator.n_features_in_ = X.shape[1]
-        if X.shape[1] == getattr(estimator, "n_features_in_", None):
-            return _canonical(X)
-    return _canonical(validate_data(estimator, X, reset=reset, **_CHECKS))
+    values = _unwrapped(X)
+    if values is None:
+        values = validate_data(estimator, X, reset=reset, **_CHECKS)
+    elif not _note_features(estimator, X, values.shape[1], reset):
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+    samples = _canonical(values)
+    if reset and samples.dtype == np.float64:
+        _refuse_underflow(samples)
+    return samples
 
 
-def _is_plain(X: MatrixLike) -> bool:
-    is_array = type(X) is np.ndarray or isinstance(X, sp.csr_matrix | sp.csr_array)
-    return is_array and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape
+def _unwrapped(X: MatrixLike) -> Any:
+    """The numbers in `X`, or None unless they are ready to hand."""
+    if type(X) is getattr(sys.modules.get("pandas"), "DataFrame", None):
+        types = set(X.dtypes.tolist())
+        if not (types and all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in types)):
+            return None
+        X = X.to_numpy(np.result_type(*types))
+    is_array = type(X) in (np.ndarray, np.memmap) or isinstance(X, sp.csr_matrix | sp.csr_array)
+    return X if is_array and X.ndim == 2 and X.dtype.kind in "fiub" and 0 not in X.shape else None
+
+
+def _note_features(estimator: Any, X: MatrixLike, width: int, reset: bool) -> bool:
+    """Records or checks the features. False leaves that, and any complaint, to scikit-learn."""
+    known = getattr(estimator, "feature_names_in_", None)
+    if hasattr(X, "columns"):
+        return not reset and known is not None and X.columns.tolist() == known.tolist()
+    if reset and known is None:
+        estimator.n_features_in_ = width
+    return known is None and width == getattr(estimator, "n_features_in_", None)
+
+
+def _refuse_underflow(X: Matrix) -> None:
+    """Squared distances between such samples would all be zero. Two values usually settle it."""
+    is_dense = isinstance(X, np.ndarray)
+    if abs(X.item(0) - X.item(-1, 0) if is_dense else X.data[:1].sum()) > _SMALLEST_SPREAD:
+        return
+    for rows in (X[:: 1 + len(X) // 64], X) if is_dense else (X.data[:, None],):
+        spread = (np.ptp(rows, axis=0) if is_dense else abs(rows)).max(initial=0)
+        if spread > _SMALLEST_SPREAD:
+            return
+    if spread > 0:
+        raise ValueError(
+            f"The samples differ by at most {spread:.3g}, which is too small to square in float64. Rescale X."
+        )
 
 
 def _canonical(X: Matrix) -> Matrix:
     # float32 holds every value of the narrow types exactly.
-    dtype = np.float32 if X.dtype.itemsize <= 2 or X.dtype == np.float32 else np.float64
+    dtype = np.float32 if X.dtype.itemsize <= 2 or X.dtype.char == "f" else np.float64
     if isinstance(X, np.ndarray):
-        X = np.ascontiguousarray(X, dtype=dtype)
-        return X if X.flags.aligned else X.copy()
-    X = X.astype(dtype, copy=False)
+        return _packed(X, dtype)
+    if X.shape[1] > _LAST_INDEX:
+        raise ValueError(f"X has {X.shape[1]} features, and at most {_LAST_INDEX} are supported.")
+    index = np.int32 if len(X.indices) <= _LAST_INDEX else np.int64
+    parts = _packed(X.data, dtype), _packed(X.indices, index), _packed(X.indptr, index)
+    if any(map(operator.is_not, parts, (X.data, X.indices, X.indptr))):
+        X = type(X)(parts, X.shape)
     if not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
     return X
+
+
+def _packed(values: ArrayLike, dtype: type[np.generic]) -> NDArray[Any]:
+    """An array that the core can read in place."""
+    array = np.ascontiguousarray(values, dtype=dtype)
+    return array if array.flags.aligned else array.copy()
 
 
 def to_dense(X: Any) -> Any:
@@ -64,8 +113,7 @@ def to_dense(X: Any) -> Any:
 def to_core(X: Matrix) -> "_Samples":
     if isinstance(X, np.ndarray):
         return X
-    indices, indptr = np.ascontiguousarray(X.indices, np.int32), np.ascontiguousarray(X.indptr, np.int64)
-    return np.ascontiguousarray(X.data), indices, indptr, X.shape[1]
+    return X.data, _packed(X.indices, np.int32), _packed(X.indptr, np.int64), X.shape[1]
 
 
 def validate_target(estimator: Any, y: ArrayLike | None, n_samples: int) -> NDArray[Any]:
@@ -74,7 +122,9 @@ def validate_target(estimator: Any, y: ArrayLike | None, n_samples: int) -> NDAr
         raise ValueError(
             f"This {type(estimator).__name__} estimator requires y to be passed, but the target y is None."
         )
-    is_plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "fiubU"
+    # A pandas Series of a NumPy type is plain too.
+    kind = y.dtype.kind if isinstance(getattr(y, "dtype", None), np.dtype) else "O"  # type: ignore[union-attr]
+    is_plain = kind in "fiubU" and np.ndim(y) == 1
     target: NDArray[Any] = np.asarray(y) if is_plain else column_or_1d(y, warn=True)
     if len(target) != n_samples:
         raise ValueError(
@@ -84,7 +134,7 @@ def validate_target(estimator: Any, y: ArrayLike | None, n_samples: int) -> NDAr
 
 
 def finite_doubles(values: ArrayLike, name: str) -> Doubles:
-    doubles = np.ascontiguousarray(values, dtype=np.float64)
+    doubles = _packed(values, np.float64)
     if not np.isfinite(doubles).all():
         raise ValueError(f"Input {name} contains {'NaN' if np.isnan(doubles).any() else 'infinity'}.")
     return doubles
