@@ -42,8 +42,9 @@ def validate_samples(estimator: Any, X: MatrixLike, *, reset: bool) -> Matrix:
     elif not _note_features(estimator, X, values.shape[1], reset):
         validate_data(estimator, X, reset=reset, skip_check_array=True)
     samples = _canonical(values)
-    if reset and samples.dtype == np.float64:
-        _refuse_underflow(samples)
+    # Not every metric squares, so the estimators that take one decide for themselves.
+    if reset and not hasattr(estimator, "metric"):
+        refuse_underflow(samples)
     return samples
 
 
@@ -68,8 +69,10 @@ def _note_features(estimator: Any, X: MatrixLike, width: int, reset: bool) -> bo
     return known is None and width == getattr(estimator, "n_features_in_", None)
 
 
-def _refuse_underflow(X: Matrix) -> None:
+def refuse_underflow(X: Matrix) -> None:
     """Squared distances between such samples would all be zero. Two values usually settle it."""
+    if X.dtype != np.float64:
+        return
     is_dense = isinstance(X, np.ndarray)
     if abs(X.item(0) - X.item(-1, 0) if is_dense else X.data[:1].sum()) > _SMALLEST_SPREAD:
         return
