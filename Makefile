@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint bench docs dist fuzz
+.PHONY: build demo test lint bench surface docs dist fuzz
 
 $(VENV)/dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -38,6 +38,9 @@ lint: build
 bench: build $(VENV)/peers
 	$(if $(DATA),,$(error name the data folder: make bench DATA=folder [ONLY=pattern]))
 	$(BIN)/python benches/compare.py $(DATA) $(ONLY)
+
+surface: build $(VENV)/peers $(VENV)/libsvm
+	$(BIN)/python benches/surface target/surface.jsonl $(ONLY)
 
 docs: build $(VENV)/docs
 	$(BIN)/mkdocs build --quiet

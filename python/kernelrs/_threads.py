@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import threading
 from typing import Any
 
 import threadpoolctl
@@ -10,6 +11,8 @@ import threadpoolctl
 from kernelrs import _core
 
 _limit: int | None = None
+# By process, since a fork may catch the lock held.
+_holds: dict[int, "_Hold"] = {}
 
 
 def thread_count(n_jobs: int | None) -> int:
@@ -36,19 +39,36 @@ def _default(process: int) -> int:
     return _cores(process)
 
 
-def single_threaded_libraries() -> contextlib.AbstractContextManager[object]:
-    """Holds BLAS and OpenMP to one thread, and leaves our own limit alone."""
-    limit: contextlib.AbstractContextManager[object] = _libraries().limit(limits=1)
-    return limit
+class _Hold:
+    """The limit is the whole process's, so the first thread to come sets it and the last to go lifts it."""
+
+    def __init__(self) -> None:
+        self._holders, self._lock = 0, threading.Lock()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._holders:
+                self._limit = _libraries().limit(limits=1)
+            self._holders += 1
+
+    def __exit__(self, *error: object) -> None:
+        with self._lock:
+            self._holders -= 1
+            if not self._holders:
+                self._limit.restore_original_limits()
+
+
+def single_threaded_libraries() -> contextlib.AbstractContextManager[None]:
+    """Holds BLAS to one thread, and leaves our own limit alone."""
+    return _holds.setdefault(os.getpid(), _Hold())
 
 
 @functools.cache
 def _libraries() -> Any:
-    # Finding the libraries takes milliseconds. Importing scikit-learn first loads all that it uses.
+    # Finding the libraries takes milliseconds. SciPy has a BLAS of its own, which this import loads.
     import scipy.linalg  # noqa: F401
-    import sklearn.utils  # noqa: F401
 
-    return threadpoolctl.ThreadpoolController().select(user_api=["blas", "openmp"])
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
 
 
 class _Controller(threadpoolctl.LibController):

@@ -14,9 +14,9 @@ from scipy.linalg import blas, lapack, qr
 from sklearn.utils import check_random_state
 
 from kernelrs import _core
-from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply, resolvable, squarable
 from kernelrs._algebra.scores import SignedTargets, Targets
+from kernelrs._memory import require_square_matrices
 from kernelrs._validation import Doubles, Matrix
 from kernelrs.kernels._bound import BoundKernel, affine, bands, linear_product, take_rows
 

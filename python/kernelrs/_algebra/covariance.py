@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy.linalg import blas, lapack
 
 from kernelrs import _parameters as rules
-from kernelrs._algebra.memory import require_square_matrices
+from kernelrs._memory import require_square_matrices
 from kernelrs._validation import Doubles, Matrix, finite_doubles
 from kernelrs.kernels._bound import dense_doubles, take_rows
 

@@ -8,9 +8,9 @@ from sklearn.base import ClassifierMixin
 
 from kernelrs import _parameters as rules
 from kernelrs._algebra.basis import draw_basis
-from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._algebra.scores import decided
 from kernelrs._estimator import Estimator
+from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.kernels._bound import BoundKernel, Product, bands, finite_samples

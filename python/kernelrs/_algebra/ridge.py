@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 from scipy.linalg import LinAlgWarning, blas, eigh, lapack
 
-from kernelrs._algebra.memory import require_square_matrices
+from kernelrs._memory import require_square_matrices
 from kernelrs._validation import Doubles
 
 EPSILON = float(np.finfo(np.float64).eps)

@@ -11,9 +11,9 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import _parameters as rules
-from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._algebra.ridge import factorise
 from kernelrs._estimator import Estimator
+from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, validate_samples
 from kernelrs.decomposition._spectrum import centred_eigenpairs

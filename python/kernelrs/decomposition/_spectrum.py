@@ -11,8 +11,8 @@ from sklearn.utils import check_random_state
 from kernelrs import _core
 from kernelrs._algebra import lanczos
 from kernelrs._algebra.lanczos import GROUP, Eigenpairs
-from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._algebra.ridge import EPSILON
+from kernelrs._memory import require_square_matrices
 from kernelrs._threads import single_threaded_libraries
 from kernelrs._validation import Doubles, Matrix, to_core
 from kernelrs.kernels._base import Kernel

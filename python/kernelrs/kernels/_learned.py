@@ -10,7 +10,7 @@ from scipy.linalg import eigh, lapack
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
-from kernelrs._algebra.memory import require_square_matrices
+from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,

@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
 from kernelrs import _core
-from kernelrs._algebra.memory import require_square_matrices
+from kernelrs._memory import require_square_matrices
 from kernelrs._parameters import check_parameters
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, to_core, validate_weights

@@ -15,10 +15,10 @@ from sklearn.exceptions import ConvergenceWarning
 from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._algebra.basis import BasisRidge
-from kernelrs._algebra.memory import require_square_matrices
 from kernelrs._algebra.model import KernelModel, OneAgainstRest
 from kernelrs._algebra.ridge import factorise, squarable
 from kernelrs._algebra.scores import SignedTargets, class_labels
+from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,
