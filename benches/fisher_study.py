@@ -22,7 +22,7 @@ RIDGES = 10.0 ** np.arange(-8, 2.1, 0.5)
 
 def tuned_fisher(X, y):
     models = (KernelFisherDiscriminant(gamma=gamma, alpha=RIDGES).fit(X, y) for gamma in WIDTHS / X.shape[1])
-    return min(models, key=lambda model: model.loo_errors_.min())
+    return min(models, key=lambda model: model.leave_one_out_errors_.min())
 
 
 def tuned_svc(X, y):

@@ -17,7 +17,7 @@ def naive(kernel, X, Y=None):
             return kernel.scale * naive(kernel.kernel, X, Y)
         case k.Conformal():
             left, right = (
-                np.exp(-kernel.rates_ * _squares(A, kernel.centres_)) @ kernel.heights_ for A in (X, Y)
+                np.exp(-kernel.rates_ * _squares(A, kernel.centers_)) @ kernel.heights_ for A in (X, Y)
             )
             return np.outer(left, right) * naive(kernel.kernel_, X, Y)
         case k.Invariant():

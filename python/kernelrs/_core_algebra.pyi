@@ -9,6 +9,8 @@ _Values: TypeAlias = NDArray[np.float64]
 # Some problems, each row's outputs in them, and their intercepts.
 _Change: TypeAlias = tuple[list[int], _Values, list[float]]
 
+def normalise(scores: _Values, as_logarithms: bool, threads: int) -> None: ...
+
 @final
 class Affine:
     def __new__(cls, weights: _Values, offsets: _Values, origin: _Values) -> Affine: ...

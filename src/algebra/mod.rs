@@ -4,10 +4,12 @@
 
 mod affine;
 mod hinge;
+mod shares;
 mod sums;
 
 pub use affine::{Affine, Output};
 pub use hinge::{Direction, Hinge};
+pub use shares::normalise;
 pub use sums::{Sums, sign};
 
 /// Columns per strip: those of the widest tile.

@@ -2,6 +2,7 @@
 
 use numpy::{
     IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+    PyReadwriteArray2,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
@@ -208,7 +209,25 @@ impl SquaredHinge {
     }
 }
 
+/// Overwrites each row of scores with their softmax, or with its logarithm.
+#[pyfunction]
+fn normalise(
+    py: Python,
+    mut scores: PyReadwriteArray2<f64>,
+    as_logarithms: bool,
+    threads: usize,
+) -> PyResult<()> {
+    let mut scores = scores.as_array_mut();
+    let width = scores.ncols().max(1);
+    let scores =
+        scores.as_slice_mut().ok_or_else(|| PyValueError::new_err("the scores must be in C order"))?;
+    jobs::run(py, threads, ROW_COST * scores.len(), None, |job| {
+        algebra::normalise(job, scores, width, as_logarithms)
+    })
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
+    module.add_function(wrap_pyfunction!(normalise, module)?)?;
     module.add_class::<Affine>()?;
     module.add_class::<NormalEquations>()?;
     module.add_class::<SquaredHinge>()

@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_allclose
 from sklearn import decomposition
 
 from kernelrs.decomposition import PCA
@@ -34,8 +34,19 @@ def test_sparse_float32_with_an_offset(solver):
     assert_allclose(PCA(2, svd_solver=solver).fit(sp.csc_array(far)).explained_variance_, expected, rtol=1e-5)
 
 
-def test_without_an_offset_it_is_scikit_learns():
-    assert_array_equal(PCA(2).fit_transform(X), decomposition.PCA(2).fit_transform(X))
+@pytest.mark.parametrize("shape", [(3000, 4), (30, 8), (8, 30), (600, 90)])
+@pytest.mark.parametrize("n_components", [None, 0, 3, 0.7])
+@pytest.mark.parametrize("solver", ["auto", "full", "covariance_eigh"])
+def test_without_an_offset_it_is_scikit_learns(shape, n_components, solver):
+    samples = np.random.default_rng(0).integers(9, size=shape, dtype=np.uint8)
+    ours, theirs = (
+        kind(n_components, svd_solver=solver, random_state=0) for kind in (PCA, decomposition.PCA)
+    )
+    assert_allclose(ours.fit_transform(samples), theirs.fit_transform(samples), atol=1e-9)
+    # The last axis of wide data has no variance, and so no direction.
+    assert_allclose(ours.components_[:7], theirs.components_[:7], atol=1e-9)
+    for name in (name for name in vars(theirs) if name.endswith("_") and name != "components_"):
+        assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-6, err_msg=name)
 
 
 def test_a_data_frame_keeps_its_names_and_index():

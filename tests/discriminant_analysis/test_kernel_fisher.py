@@ -59,7 +59,7 @@ def test_alpha_is_chosen_by_the_regressions_leave_one_out_error(n_classes, n_bas
     model = KernelFisherDiscriminant(kernel=KERNEL, alpha=alphas, n_basis=n_basis, random_state=0).fit(X, y)
     ridge = RidgeCV(alphas, store_cv_results=True)
     ridge.fit(naive(KERNEL, X, X[model.support_]), 2 * np.eye(n_classes)[y] - 1)
-    assert_allclose(model.loo_errors_, ridge.cv_results_.mean(axis=(0, 1)), rtol=1e-5)
+    assert_allclose(model.leave_one_out_errors_, ridge.cv_results_.mean(axis=(0, 1)), rtol=1e-5)
     assert model.alpha_ == ridge.alpha_
 
 

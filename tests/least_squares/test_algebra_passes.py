@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import log_softmax, softmax
 
 from kernelrs import _core
-from kernelrs._algebra.scores import SignedTargets
+from kernelrs._algebra.scores import SignedTargets, normalised
 from kernelrs._validation import to_core
 
 pytestmark = pytest.mark.simd
@@ -49,6 +50,16 @@ def test_normal_equations(n, m, k, has_classes):
     Z = np.c_[F - shift, np.ones(n)]
     assert_allclose(found[0], Z.T * weights @ np.c_[Z, T - target_shift], atol=1e-10)
     assert_array_equal(*found)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 2), (9000, 7), (2, 2500)])
+@pytest.mark.parametrize("log", [False, True])
+def test_softmax(shape, log):
+    scores = np.random.default_rng(0).normal(1e4, 30, shape)
+    scores[0, 1:] = -np.inf
+    assert_allclose(
+        normalised(scores.copy(), log=log), (log_softmax if log else softmax)(scores, 1), 1e-12, 1e-15 * log
+    )
 
 
 def test_the_hinge_follows_the_rows_inside_the_margin():

@@ -43,7 +43,7 @@ def test_two_points_by_hand():
     model = LSSVC(kernel="linear").fit([[-1], [1]], [0, 1])
     assert_allclose(model.dual_coef_, [[-1 / 3, 1 / 3]])
     assert_allclose(model.decision_function([[3]]), [2])
-    assert_allclose(model.loo_decision_, [1, -1])
+    assert_allclose(model.leave_one_out_decision_, [1, -1])
 
 
 @pytest.mark.parametrize("kernel", [RBF(0.4), Linear(), Sigmoid(1.0, -1)])
@@ -59,7 +59,7 @@ def test_fit_and_leave_one_out_match_direct_solves(kernel, form, C):
     assert_allclose(model.dual_coef_, c[2:].T, atol=1e-8)
     assert_allclose(model.intercept_, b, atol=1e-8)
     assert_allclose(model.predict(new), rows @ c + b, atol=1e-8)
-    assert_allclose(model.loo_decision_, naive_loo(K, Y, 5 * WEIGHTS), atol=1e-7)
+    assert_allclose(model.leave_one_out_decision_, naive_loo(K, Y, 5 * WEIGHTS), atol=1e-7)
 
 
 @pytest.mark.parametrize("n_basis", [None, N])
@@ -68,10 +68,10 @@ def test_a_list_of_c_is_chosen_from_by_leave_one_out(n_basis):
     model = LSSVR(gamma=0.4, C=values, n_basis=n_basis).fit(X, Y, WEIGHTS)
     outputs = [naive_loo(K, Y, C * WEIGHTS) for C in values]
     errors = [np.average(((loo - Y) ** 2).mean(axis=1), weights=WEIGHTS) for loo in outputs]
-    assert_allclose(model.loo_errors_, errors, rtol=1e-6)
+    assert_allclose(model.leave_one_out_errors_, errors, rtol=1e-6)
     assert model.C_ == values[np.argmin(errors)] == 10
     assert_allclose(model.predict(NEW), LSSVR(gamma=0.4, C=10).fit(X, Y, WEIGHTS).predict(NEW), atol=1e-2)
-    assert not hasattr(model.set_params(C=1.0).fit(X, Y), "loo_errors_")
+    assert not hasattr(model.set_params(C=1.0).fit(X, Y), "leave_one_out_errors_")
 
 
 def test_each_class_is_fitted_against_the_rest():
@@ -79,7 +79,7 @@ def test_each_class_is_fitted_against_the_rest():
     targets, penalties = np.where(LABELS[:, None] == model.classes_, 1.0, -1), np.where(LABELS == "a", 3.0, 1)
     c, b = naive_fit(K := naive(RBF(0.4), X), targets, penalties)
     assert_allclose(model.decision_function(X), K @ c + b)
-    assert_allclose(model.loo_decision_, naive_loo(K, targets, penalties))
+    assert_allclose(model.leave_one_out_decision_, naive_loo(K, targets, penalties))
 
 
 def test_a_class_without_weight_never_wins():
@@ -112,7 +112,7 @@ def test_a_basis_gives_ridge_regression_on_nystroem_features():
     assert_allclose(model.predict(NEW), Ridge(alpha=0.2).fit(features(X), Y, WEIGHTS).predict(features(NEW)))
     assert WEIGHTS[model.support_].all() and model.dual_coef_.shape == (2, 12)
     with pytest.raises(AttributeError, match="list"):
-        model.loo_decision_  # noqa: B018
+        model.leave_one_out_decision_  # noqa: B018
     with pytest.raises(ValueError, match="n_basis"):
         model.predict(NEW, return_std=True)
 
@@ -153,12 +153,12 @@ def test_no_model_keeps_a_square_matrix_and_it_loads_read_only(kernel, tmp_path)
     samples = rng.normal(size=(400, 2))
     train = samples @ samples.T if kernel == "precomputed" else samples
     model = LSSVR(kernel=kernel).fit(train, samples[:, 0])
-    loo = model.loo_decision_
+    loo = model.leave_one_out_decision_
     assert len(pickle.dumps(model)) < 100 * 400
     joblib.dump(model, tmp_path / "model")
     loaded = joblib.load(tmp_path / "model", mmap_mode="r")
     assert_array_equal(loaded.predict(train), model.predict(train))
-    assert_allclose(loaded.loo_decision_, loo)
+    assert_allclose(loaded.leave_one_out_decision_, loo)
 
 
 def test_a_matrix_that_cannot_fit_is_refused():

@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.sparse as sp
+from sklearn.datasets import load_diabetes
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from svm_reference import blobs, wave
 
 from kernelrs.model_selection import AutoSVC, AutoSVR, GridSearchCV, Standardizer, compare
+from kernelrs.model_selection._compare import judge_task
 from kernelrs.svm import SVC, NuSVC
 
 
@@ -98,3 +100,17 @@ def test_a_model_that_fails_is_a_row():
     rows = compare(X, y, models={"bad": NuSVC(nu=2), "ridge": RidgeClassifier()}, cv=splits, scoring="f1")
     assert rows[0].score == cross_val_score(RidgeClassifier(), X, y, cv=splits, scoring="f1")[0]
     assert "'nu' parameter" in rows[1].error and "bad    failed" in str(rows)
+
+
+@pytest.mark.parametrize(
+    ("y", "task"),
+    [
+        (load_diabetes().target, "regression"),
+        (load_diabetes().target.astype(int), "regression"),
+        (np.arange(3000) % 300, "classification"),
+        (np.arange(60.0) % 3, "classification"),
+        (np.arange(60) % 3 / 2, "regression"),
+    ],
+)
+def test_whole_numbers_are_not_always_classes(y, task):
+    assert judge_task(*np.unique(y, return_counts=True)) == task

@@ -100,6 +100,14 @@ def test_failures_and_stalls_are_recorded():
     assert "infeasible" in trials[0.99,].message and "max_iter" in trials[1,].message
 
 
+def test_the_gradient_search_leaves_a_gentle_slope():
+    def gentle(model, X, y, return_gradient):
+        return model.C**-0.01, {"C": -0.01 * model.C**-0.01}
+
+    search = ms.KernelSearch(SVC(), {"C": (1e-3, 1e3)}, criterion=gentle, method="gradient", refit=False)
+    assert search.fit(*rings(20)).best_params_["C"] == pytest.approx(1e3)
+
+
 def test_ctrl_c_keeps_what_was_found():
     def interrupting(model, X, y):
         if model.C == 3:

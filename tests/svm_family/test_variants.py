@@ -71,7 +71,7 @@ def test_guards_match_their_definition_and_give_the_same_hyperplane():
         svm.guard_vectors(*blobs(60, 2, spread=3))
 
 
-@pytest.mark.parametrize("membership", ["centre", "density"])
+@pytest.mark.parametrize("membership", ["center", "density"])
 def test_fuzzy_is_the_weighted_svm_with_input_space_distances(membership):
     X, y = blobs(120, 3, 3)
     model, expected = svm.FuzzySVC(membership=membership, kernel="linear").fit(X + 1e6, y), np.empty(120)
@@ -79,7 +79,7 @@ def test_fuzzy_is_the_weighted_svm_with_input_space_distances(membership):
         radii = np.linalg.norm(X[rows] - X[rows].mean(axis=0), axis=1)
         squares = np.square(X[rows, None] - X[rows]).sum(axis=2)
         counts = (squares <= 0.75**2 * squares.mean()).sum(axis=1)
-        expected[rows] = 1 - radii / (1.01 * radii.max()) if membership == "centre" else counts / counts.max()
+        expected[rows] = 1 - radii / (1.01 * radii.max()) if membership == "center" else counts / counts.max()
     assert_allclose(model.memberships_, expected, atol=1e-8)
     assert_allclose(model.objective_, svm.SVC(kernel="linear").fit(X, y, expected).objective_)
 

@@ -95,7 +95,7 @@ class BasisRidge:
 
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]:
         """u, of shape (basis size, n_outputs), and b."""
-        return self._solution(resolvable(ridge, self._least))
+        return self._solution(resolvable(ridge, self._least, self._weights))
 
     def loo_errors(self) -> Doubles:
         """For each ridge, the weighted mean square of `loo_residuals`."""

@@ -19,6 +19,14 @@ SHRINKAGE = rules.NONE | rules.one_of("auto") | rules.number(0, 1, "[]")
 LEAST_VARIANCE = 1e-9
 # A feature depends on others if they leave less than this share of its variance unexplained.
 _DEPENDENT = 1e-11
+# Smaller squares have lost digits, or vanished.
+LEAST_SQUARE = 1e-290
+
+
+def refuse_underflow(differences: Doubles) -> None:
+    """Takes differences within the columns that seem to have no variance, and checks that they have none."""
+    if ((differences != 0) & (abs(differences) < LEAST_SQUARE**0.5)).any():
+        raise ValueError("The variance of a column is too small for float64's range. Rescale it.")
 
 
 class Moments(NamedTuple):
@@ -103,6 +111,9 @@ def class_moments(
             scatters[label] = np.einsum("ij,ij->j", deviations, deviations)
         else:
             blas.dsyrk(1.0, deviations.T, 1.0, scatters[label % groups].T, overwrite_c=True)
+    own = scatters if kind == "diag" else scatters.diagonal(axis1=1, axis2=2)
+    if (is_tiny := own.max(axis=0) < LEAST_SQUARE).any():
+        refuse_underflow(np.ptp(found[counts > 0][:, is_tiny], axis=0))
     if kind != "diag":
         scatters += np.tril(scatters, -1).swapaxes(1, 2)
     divisors = counts.sum(keepdims=True) if kind == "tied" else counts

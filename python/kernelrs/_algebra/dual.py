@@ -32,7 +32,7 @@ class DualRidge:
     ) -> None:
         self._least = 0.0 if squared else 4 * EPSILON * float(weights @ abs(gram.diagonal()))
         self._ridges = ridges = [max(ridge, self._least) for ridge in ridges]
-        self._roots = np.sqrt(weights)[:, None]
+        self._weights, self._roots = weights, np.sqrt(weights)[:, None]
         if (weights != 1).any():
             gram *= self._roots
             gram *= self._roots.T
@@ -53,13 +53,12 @@ class DualRidge:
 
     def solve(self, ridge: float) -> tuple[Doubles, Doubles]:
         """c, of shape (n_samples, n_outputs), and b, for one of the ridges."""
-        index = self._ridges.index(resolvable(ridge, self._least))
+        index = self._ridges.index(resolvable(ridge, self._least, self._weights))
         return self._roots * self._scaled[index], self._target_mean + self._intercepts[index, 0]
 
     def loo_errors(self) -> Doubles:
         """For each ridge, the weighted mean square of `loo_residuals`."""
-        weights = np.square(self._roots[:, 0])
-        return np.asarray(np.square(self._residuals).mean(axis=2) @ (weights / weights.sum()))
+        return np.asarray(np.square(self._residuals).mean(axis=2) @ (self._weights / self._weights.sum()))
 
     def loo_residuals(self, index: int) -> Doubles:
         """For one of the ridges, each target less its prediction by a fit without it."""

@@ -6,19 +6,25 @@ Vectors are rows throughout.
 """
 
 import itertools
+import math
 import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import eigh, lapack
 from sklearn.exceptions import ConvergenceWarning
 
-from kernelrs._algebra.ridge import EPSILON
+from kernelrs._algebra.ridge import EPSILON, lapack_threads
 from kernelrs._validation import Doubles
 from kernelrs.kernels._bound import no_overflow
 
 # The core multiplies this many vectors for the price of one.
 GROUP = 16
+_CONDITION = 1e3
+# A product may cut the residuals by e to this power, however slow the last ones were.
+_LEAST_RATE = 4.0
+_TINY = 1e-290
 
 
 class Eigenpairs(NamedTuple):
@@ -30,7 +36,24 @@ class Eigenpairs(NamedTuple):
 
 def suits(size: int, count: int) -> bool:
     """Whether so few pairs are wanted that iterating beats a dense decomposition."""
-    return size > 10 * count + 260
+    return size > 6 * count + 180
+
+
+def dense_eigenpairs(matrix: Doubles, count: int) -> tuple[Doubles, Doubles]:
+    """The largest values and their vectors, by LAPACK from the lower triangle, which it may overwrite."""
+    size = len(matrix)
+    with lapack_threads(size):
+        if is_few := is_subset(size, count):
+            values, vectors = eigh(matrix, subset_by_index=(size - count, size - 1), check_finite=False)
+        # LAPACK can return too few of a subset that cuts through a repeated eigenvalue.
+        if not is_few or len(values) < count:
+            values, vectors = eigh(matrix, overwrite_a=True, check_finite=False, driver="evd")
+    return values[::-1][:count], vectors.T[::-1][:count]
+
+
+def is_subset(size: int, count: int) -> bool:
+    """Whether LAPACK finds so few pairs sooner, and in less memory, than all of them."""
+    return 0 < 5 * count <= size
 
 
 def leading_eigenpairs(
@@ -53,30 +76,38 @@ def leading_eigenpairs(
     basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
     block = rng.uniform(-1, 1, (width, size))
     block[0] = 1
-    block, filled = _triangularise(block)[0], 0
+    block, filled, coupled = _triangularise(block)[0], 0, 0
+    due, history = 0.0, []
     for products in itertools.count(1):
         newest, filled = slice(filled, filled + width), filled + width
         basis[newest], image = block, no_overflow(multiply(block))
         if products == 1:
             column_means = image[0] / block[0].sum()
-        projected[newest, :filled] = image @ basis[:filled].T
-        image -= projected[newest, :filled] @ basis[:filled]
+        # Of the earlier vectors, only the constant one has more than rounding in common with the image.
+        near, coupled = slice(coupled, filled), newest.start
+        projected[newest, :filled] = 0
+        projected[newest, near] = image @ basis[near].T
+        image -= projected[newest, near] @ basis[near]
+        image -= (image @ basis[0])[:, None] * basis[0, 0]
         block, coupling = _triangularise(image)
         is_full, is_last = filled + width > capacity, products >= max_products and filled > count
-        # The small eigenproblem is solved when it must be, or when it costs less than another product.
-        if is_full or is_last or (filled > count and 20 * filled**3 < size**2 * width):
+        # The small eigenproblem is solved when it must be, or when it may well save a dearer product.
+        if is_full or is_last or (filled > count and products >= due and 20 * filled**3 < size**2 * width):
             values, rotation = np.linalg.eigh(projected[1:filled, 1:filled])
             values, rotation = values[::-1], rotation[:, ::-1].T
-            last = np.pad(rotation[:count], ((0, 0), (1, 0)))[:, newest]
-            rounding = 16 * EPSILON * max(abs(projected[0, 0]), abs(values).max())
+            start = max(newest.start, 1)
+            residuals = rotation[:count, start - 1 :] @ coupling.T[start - newest.start :]
+            rounding = 16 * EPSILON * max(abs(projected[0, 0]), values[0], -values[-1], _TINY)
             allowed = np.maximum(tol * abs(values[:count]), rounding)
-            converged = (np.hypot.reduce(last @ coupling.T, axis=1) <= allowed).all()
-            if converged or is_last:
+            excess = (np.hypot.reduce(residuals, axis=1) / allowed).max()
+            if (converged := excess <= 1) or is_last:
                 break
+            history.append((products, math.log(excess)))
+            due = products + _least_wait(history)
         block = _orthonormalise(block, basis[:filled], rng)
         if is_full:
             basis[1 : 1 + kept] = rotation[:kept] @ basis[1:filled]
-            filled = 1 + kept
+            filled, coupled = 1 + kept, 0
             projected[1:filled, 1:filled] = np.diag(values[:kept])
     if not converged:
         message = f"The eigenvectors did not converge in {products} products. Raise max_iter or tol."
@@ -95,8 +126,21 @@ def _may_hide_copies(values: Doubles, n_starts: int, allowed: Doubles) -> bool:
     return bool(((first - last <= slack) & (last - values[-1] > slack)).any())
 
 
+def _least_wait(history: list[tuple[int, float]]) -> float:
+    """Products until convergence, if it speeds up threefold. `history` has the logarithms of the excess."""
+    (before, earlier), (now, excess) = [(0, history[0][1]), *history][-2:]
+    return excess / max(3 * (earlier - excess) / (now - before), _LEAST_RATE)
+
+
 def _triangularise(block: Doubles) -> tuple[Doubles, Doubles]:
-    """Orthonormal rows Q and R with block = R'Q."""
+    """Nearly orthonormal rows Q and R with block = R'Q."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        upper, failed = lapack.dpotrf(block @ block.T)
+    if not failed and 1e-100 < upper[0, 0] < 1e100:
+        inverse = lapack.dtrtri(upper)[0]
+        # Cholesky is much the quicker, but squares the condition number.
+        if abs(inverse).max() * abs(upper).max() < _CONDITION:
+            return inverse.T @ block, upper
     columns, upper = np.linalg.qr(block.T)
     return np.ascontiguousarray(columns.T, np.float64), np.asarray(upper)
 

@@ -1,5 +1,6 @@
 """Symmetric systems A + ridge I: by Cholesky for one ridge, and by one eigendecomposition for many."""
 
+import contextlib
 import warnings
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
@@ -8,9 +9,19 @@ import numpy as np
 from scipy.linalg import LinAlgWarning, blas, eigh, lapack
 
 from kernelrs._memory import require_square_matrices
+from kernelrs._threads import single_threaded_libraries
 from kernelrs._validation import Doubles
 
 EPSILON = float(np.finfo(np.float64).eps)
+# Of matrices with these sides, LAPACK would share the work among threads, and lose by it.
+_UNSHARED = range(64, 384)
+# A mean weight this many times the median is what raises the rounding, and not the data.
+_WEIGHT_SPREAD = 1e4
+
+
+def lapack_threads(size: int) -> contextlib.AbstractContextManager[object]:
+    """Spans the decomposition of a matrix of this side."""
+    return single_threaded_libraries() if size in _UNSHARED else contextlib.nullcontext()
 
 
 def multiply(left: Doubles, right: Doubles) -> Doubles:
@@ -20,9 +31,11 @@ def multiply(left: Doubles, right: Doubles) -> Doubles:
     return product
 
 
-def resolvable(ridge: float, least: float) -> float:
+def resolvable(ridge: float, least: float, weights: Doubles) -> float:
     """The ridge, raised to the rounding in the kernel's values, below which noise would be fitted."""
     if ridge < least:
+        if weights.mean() > _WEIGHT_SPREAD * np.median(weights[weights > 0]):
+            raise ValueError("Some sample weights are so large that the other samples are lost in rounding.")
         message = f"Rounding in the kernel limits C to about {1 / least:.1e}. Scale the data, or lower C."
         warnings.warn(message, LinAlgWarning, stacklevel=2)
     return max(ridge, least)
@@ -67,9 +80,10 @@ class Spectrum:
     """A = V diag(values) V'. It reads the upper triangle of a Fortran-ordered matrix, and overwrites it."""
 
     def __init__(self, matrix: Doubles) -> None:
-        self.values, self.vectors = eigh(
-            matrix, lower=False, overwrite_a=True, check_finite=False, driver="evd"
-        )
+        with lapack_threads(len(matrix)):
+            self.values, self.vectors = eigh(
+                matrix, lower=False, overwrite_a=True, check_finite=False, driver="evd"
+            )
 
     def gains(self, ridges: Sequence[float]) -> Doubles:
         """1 / (value + ridge), with a column per ridge. A sum lost in rounding counts as that rounding."""
@@ -110,7 +124,8 @@ def factorise(matrix: Doubles, ridge: float) -> Inverse:
     matrix = matrix if matrix.flags.f_contiguous else matrix.T
     diagonal = matrix.diagonal().copy()
     np.fill_diagonal(matrix, diagonal + ridge)
-    lower, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
+    with lapack_threads(len(matrix)):
+        lower, failed = lapack.dpotrf(matrix, lower=True, clean=False, overwrite_a=True)
     if not failed:
         return _Cholesky(lower)
     require_square_matrices(len(matrix), 3, "A positive definite matrix would need a third of that.")

@@ -5,6 +5,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from kernelrs import _core
+from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, encode_labels, validate_target
 
 
@@ -40,16 +42,11 @@ def logarithm(probabilities: Doubles) -> Doubles:
         return np.log(probabilities)
 
 
-def log_normalised(scores: Doubles) -> Doubles:
-    shifted = scores - scores.max(axis=1, keepdims=True)
-    shifted -= np.log(np.exp(shifted).sum(axis=1, keepdims=True))
-    return np.asarray(shifted)
-
-
-def normalised(scores: Doubles) -> Doubles:
-    shares = np.exp(scores - scores.max(axis=1, keepdims=True))
-    shares /= shares.sum(axis=1, keepdims=True)
-    return np.asarray(shares)
+def normalised(scores: Doubles, *, log: bool = False) -> Doubles:
+    """Each row's softmax, or its logarithm. It overwrites the scores."""
+    scores = np.ascontiguousarray(scores)
+    _core.normalise(scores, log, thread_count(None))
+    return scores
 
 
 def difference(left: Doubles, right: Doubles | float) -> Doubles:

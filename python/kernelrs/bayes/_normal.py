@@ -58,8 +58,12 @@ class Normals:
             halves *= 0.5
             with np.errstate(invalid="ignore"):
                 values = np.subtract(values, halves, out=values if self.is_tied else halves)
-        # Distances that overflow leave NaN.
-        return np.asarray(np.fmax(values, -np.inf, out=values))
+        if not np.isfinite(values).all():
+            # Distances that overflow leave NaN or either infinity.
+            values = np.where(np.isfinite(values), values, -np.inf)
+            if np.isinf(values.max(axis=1)).any():
+                raise ValueError("A sample's distance from every class overflows. Scale the data.")
+        return values
 
     def sample_log_densities(self, label: int, count: int, rng: np.random.RandomState) -> Doubles:
         """Relative log densities, under every class, of points drawn from one."""

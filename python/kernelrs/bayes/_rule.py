@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from kernelrs._algebra.scores import as_decision, difference, log_normalised, logarithm, normalised
+from kernelrs._algebra.scores import as_decision, difference, logarithm, normalised
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, MatrixLike
 
@@ -36,7 +36,7 @@ class BayesRule(ClassifierMixin, Estimator):
 
     def predict_log_proba(self, X: MatrixLike) -> Doubles:
         """ln P(class | x). Where no class gives x any density, the posteriors are the priors."""
-        return log_normalised(self._scores(X))
+        return normalised(self._scores(X), log=True)
 
     def predict_proba(self, X: MatrixLike) -> Doubles:
         """P(class | x), of shape (n_samples, n_classes)."""

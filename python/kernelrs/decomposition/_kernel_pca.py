@@ -16,8 +16,8 @@ from kernelrs._estimator import Estimator
 from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, validate_samples
-from kernelrs.decomposition._spectrum import centred_eigenpairs
-from kernelrs.kernels._base import _is_single
+from kernelrs.decomposition._spectrum import centred_eigenpairs, require_range
+from kernelrs.kernels._base import is_single
 from kernelrs.kernels._bound import BoundKernel, Product
 from kernelrs.kernels._leaves import GAMMA, numeric_gamma
 from kernelrs.kernels._names import KERNEL, is_plain_callable, is_precomputed
@@ -142,7 +142,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         """Finds the components of X, an array or sparse matrix of shape (n_samples, n_features)."""
         with self._fitting():
             samples, threads = validate_samples(self, X, reset=True), thread_count(self.n_jobs)
-            precomputed, single = is_precomputed(self.kernel), _is_single(X, samples)
+            precomputed, single = is_precomputed(self.kernel), is_single(X, samples)
             if self.fit_inverse_transform:
                 if precomputed:
                     raise ValueError("Cannot fit_inverse_transform with a precomputed kernel.")
@@ -160,6 +160,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             )
             count = np.count_nonzero(values) if self.remove_zero_eig or not self.n_components else len(values)
             dtype = np.float32 if single else np.float64
+            require_range(values[0], dtype, values.any)
             self.eigenvalues_ = values[:count].astype(dtype)
             self.eigenvectors_ = vectors[:count].T.astype(dtype)
             self._fit_inverse(samples, threads)
@@ -213,7 +214,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         return product, self._column_means @ weights
 
     def _as_output(self, values: Doubles, given: MatrixLike, converted: Matrix) -> NDArray[Any]:
-        single = self.eigenvalues_.dtype == np.float32 and _is_single(given, converted)
+        single = self.eigenvalues_.dtype == np.float32 and is_single(given, converted)
         return values.astype(np.float32) if single else values
 
     @property

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy.linalg import eigh
 from sklearn.utils import check_random_state
 
 from kernelrs import _core
@@ -23,6 +22,14 @@ from kernelrs.kernels._names import is_precomputed
 # Up to this many features, decomposing their scatter costs less than iterating.
 _FEW_FEATURES = 1000
 _ADVICE = 'A named kernel or a kernel object needs none for a few components, unless eigen_solver="dense".'
+OUT_OF_RANGE = "The variance of X is too large or too small for its type. Rescale the data."
+
+
+def require_range(variance: float, dtype: Any, varies: Callable[[], Any]) -> None:
+    """Refuses a variance that `dtype` cannot hold in full, unless the data is constant."""
+    limits = np.finfo(dtype)
+    if variance > float(limits.max) or (variance < float(limits.tiny / limits.eps) and varies()):
+        raise ValueError(OUT_OF_RANGE)
 
 
 def centred_eigenpairs(model: Any, bound: BoundKernel, X: Matrix, single: bool, threads: int) -> Eigenpairs:
@@ -59,8 +66,7 @@ def _by_features(centred: Doubles, count: int) -> Eigenpairs:
 
 def _dense(bound: BoundKernel, X: Matrix, count: int, threads: int) -> Eigenpairs:
     size = bound.size
-    few = 5 * count <= size
-    require_square_matrices(size, 1.5 if few else 3, _ADVICE)
+    require_square_matrices(size, 1.5 if lanczos.is_subset(size, count) else 3, _ADVICE)
     gram = bound.block(X, threads) if is_precomputed(bound.kernel) else bound.gram(X, threads)
     column_means = means = gram.mean(axis=0)
     if is_precomputed(bound.kernel):
@@ -68,12 +74,7 @@ def _dense(bound: BoundKernel, X: Matrix, count: int, threads: int) -> Eigenpair
         means = gram.mean(axis=0)
     gram -= means
     gram -= (means - means.mean())[:, None]
-    if few:
-        values, vectors = eigh(gram.T, subset_by_index=(size - count, size - 1), check_finite=False)
-    # LAPACK can return too few of a subset that cuts through a repeated eigenvalue.
-    if not few or len(values) < count:
-        values, vectors = eigh(gram.T, overwrite_a=True, check_finite=False, driver="evd")
-    return Eigenpairs(values[::-1][:count], vectors.T[::-1][:count], column_means)
+    return Eigenpairs(*lanczos.dense_eigenpairs(gram.T, count), column_means)
 
 
 def _iterated(model: Any, bound: BoundKernel, X: Matrix, count: int, tol: float, threads: int) -> Eigenpairs:
@@ -116,4 +117,4 @@ def _width(size: int, count: int, cost: float) -> int:
     """Wider blocks need fewer products but more arithmetic, so they pay when the matrix is costly to form."""
     groups = min(1 + int(cost / 128) + count // 96, 2 + count // 8, 8)
     # With a small matrix, the time goes to orthogonalising the block.
-    return min(GROUP * groups, size // 48)
+    return min(GROUP * groups, max(4, min(size // 48, 8), size // 96))

@@ -30,7 +30,7 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
     ----------
     n_components : int, default=n_classes - 1
         How many axes `transform` gives. Decisions use them all.
-    alpha : float or list of floats, default=1e-3
+    alpha : float or list of floats, default=0.03
         The lambda in N + lambda I. From a list, one decomposition finds the value whose regression on the
         classes has the least squared leave-one-out error. That score is approximate, since a sample that is
         left out of the loss stays in the expansion.
@@ -45,8 +45,8 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
     C : float, default=1.0
         That SVM's penalty.
     n_basis : int, default=None
-        Expands on this many random samples, while all samples stay in the scatters. Memory then grows as the
-        square of this number, and not of the number of samples.
+        Expands on this many distinct random samples, while all samples stay in the scatters. Memory then
+        grows as the square of this number, and not of the number of samples.
     random_state : int or RandomState, default=None
         Draws those samples.
     n_jobs : int, default=all cores
@@ -63,7 +63,7 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
     explained_variance_ratio_ : ndarray of shape (n_components,)
     kernel_ : Kernel, callable or "precomputed"
     alpha_ : float
-    loo_errors_ : ndarray of shape (len(alpha),)
+    leave_one_out_errors_ : ndarray of shape (len(alpha),)
         The score of each value, if `alpha` is a list.
     """
 
@@ -78,7 +78,7 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
         self,
         n_components: int | None = None,
         *,
-        alpha: ArrayLike = 1e-3,
+        alpha: ArrayLike = 0.03,
         kernel: Any = "rbf",
         degree: float = 3,
         gamma: float | str = "scale",
@@ -148,10 +148,10 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
         else:
             path = BasisRidge(bound, X, targets, ones, ridges, threads)
         best = 0
-        self.__dict__.pop("loo_errors_", None)
+        self.__dict__.pop("leave_one_out_errors_", None)
         if is_list:
             refuse_label_leak(self.kernel, "A list of alphas")
-            best, self.loo_errors_ = choose_by_loo(path)
+            best, self.leave_one_out_errors_ = choose_by_loo(path)
         self.alpha_: float = ridges[best]
         coefficients = path.solve(self.alpha_)[0]
         return bound.product(coefficients, threads)(X, threads) if is_dual else coefficients

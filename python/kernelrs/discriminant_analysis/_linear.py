@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from kernelrs import _parameters as rules
 from kernelrs._algebra import covariance
 from kernelrs._algebra.ridge import factorise, multiply
-from kernelrs._algebra.scores import as_decision, class_labels, log_normalised, logarithm, normalised
+from kernelrs._algebra.scores import as_decision, class_labels, logarithm, normalised
 from kernelrs._estimator import Estimator
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
@@ -97,9 +97,9 @@ class FisherDiscriminant(Discriminant, Estimator):
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """Of shape (n_samples,) and favouring the second class of two, or else one score per class."""
-        scores = self._linear_scores(X)
+        scores = self._apply(self._handle()[0], X)
         if len(self.classes_) == 2:
-            return scores[:, 0]
+            return scores[:, 1].copy()
         if self._shifts is None:
             return scores
         rivals: Doubles = np.column_stack([(scores + shifts).max(axis=1) for shifts in self._shifts])
@@ -108,27 +108,21 @@ class FisherDiscriminant(Discriminant, Estimator):
     @available_if(_has_posteriors)
     def predict_proba(self, X: MatrixLike) -> Doubles:
         """The posteriors of normal classes with the pooled covariance. "midpoint" takes equal priors."""
-        return normalised(self._class_scores(X))
+        return normalised(self._apply(self._handle()[0], X))
 
     @available_if(_has_posteriors)
     def predict_log_proba(self, X: MatrixLike) -> Doubles:
         """The logarithm of `predict_proba`, computed without underflow."""
-        return log_normalised(self._class_scores(X))
-
-    def _linear_scores(self, X: MatrixLike) -> Doubles:
-        return self._apply(self._handle()[0], X)
+        return normalised(self._apply(self._handle()[0], X), log=True)
 
     def _apply(self, product: Product, X: MatrixLike) -> Doubles:
         return product(validate_samples(self, X, reset=False), thread_count(None))
 
     def _build_handle(self) -> tuple[Product, Product]:
-        axes = self.scalings_[:, : self._n_features_out]
-        return linear_product(self.coef_.T, self.intercept_), linear_product(axes, -self.xbar_ @ axes)
-
-    def _class_scores(self, X: MatrixLike) -> Doubles:
-        scores = self._linear_scores(X)
-        # Of two classes the likelier scores 0, so that infinite odds leave no infinity to subtract.
-        return np.minimum(0, scores * [-1, 1]) if len(self.classes_) == 2 else scores
+        """The classes' scores, of which the first of two is zero, and the projection."""
+        axes, zeros = self.scalings_[:, : self._n_features_out], (int(len(self.classes_) == 2), 0)
+        slopes, intercepts = np.pad(self.coef_, (zeros, (0, 0))), np.pad(self.intercept_, zeros)
+        return linear_product(slopes.T, intercepts), linear_product(axes, -self.xbar_ @ axes)
 
     def _place_thresholds(self, products: Doubles, slopes: Doubles) -> None:
         lengths, priors = products.diagonal(), self.priors_

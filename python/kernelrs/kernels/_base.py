@@ -37,7 +37,7 @@ class Kernel(BaseEstimator):
         n_jobs : int, default=all cores
         """
         rows, columns = as_matrix(X), None if Y is None or Y is X else as_matrix(Y, "Y")
-        single = _is_single(X, rows) and (columns is None or _is_single(Y, columns))
+        single = is_single(X, rows) and (columns is None or is_single(Y, columns))
         threads = thread_count(n_jobs)
         compiled = self._fitted(rows if columns is None else columns, None, None, threads)._compiled()
         other = None if columns is None else to_core(columns)
@@ -77,7 +77,7 @@ class Kernel(BaseEstimator):
     __rmul__ = __mul__
 
 
-def _is_single(given: MatrixLike, converted: Matrix) -> bool:
+def is_single(given: MatrixLike, converted: Matrix) -> bool:
     """Small integers are read as float32, but call for a float64 result."""
     return bool(converted.dtype == np.float32 and getattr(getattr(given, "dtype", None), "kind", "f") == "f")
 

@@ -110,8 +110,8 @@ class Conformal(_Learned):
     Attributes
     ----------
     kernel_ : Kernel
-    centres_, heights_, rates_ : ndarray
-        D(x) = sum_i heights_[i] exp(-rates_[i] |x - centres_[i]|^2). The last term is the floor.
+    centers_, heights_, rates_ : ndarray
+        D(x) = sum_i heights_[i] exp(-rates_[i] |x - centers_[i]|^2). The last term is the floor.
     """
 
     _rules: ClassVar = {
@@ -153,12 +153,12 @@ class Conformal(_Learned):
             heights, rates = np.ones(len(centres)), 1 / np.maximum(spreads, 1e-300)
         bumps = _core.Kernel.linear().on_bumps(centres, heights.tolist(), rates.tolist())
         mean = np.average(np.sqrt(bumps.diagonal(to_core(X), threads=threads)), weights=weights)
-        self.centres_ = np.vstack([centres, centres[:1]])
+        self.centers_ = np.vstack([centres, centres[:1]])
         self.heights_ = np.append((1 - self.floor) / mean * heights, self.floor)
         self.rates_ = np.append(rates, 0.0)
 
     def _compiled(self) -> _core.Kernel:
-        centres = np.require(self.centres_, float, "A")
+        centres = np.require(self.centers_, float, "A")
         factors = _core.Kernel.linear().on_bumps(centres, self.heights_.tolist(), self.rates_.tolist())
         return self.kernel_._compiled().times(factors)
 

@@ -149,6 +149,8 @@ class _Auto(Tuned):
             data = Data(samples, targets, None if sample_weight is None else weights)
             scaled = Standardizer().fit(samples, sample_weight=weights).transform(samples)
             start, fixed = self._start(targets, weights)
+            # Weights multiply C. Where they count repeats, the light ones are 1.
+            start["C"] /= float(np.quantile(weights[weights > 0], 0.1, method="higher"))
             start["gamma"] = typical_gamma(scaled, weights, rng)
             del scaled
             template = self._template()
@@ -337,5 +339,5 @@ class AutoSVR(RegressorMixin, _Auto):
         return finite_doubles(y, "y"), np.zeros(len(y), np.intp)
 
     def _start(self, y: NDArray[Any], weights: Doubles) -> tuple[dict[str, float], dict[str, float]]:
-        unit = math.sqrt(moments(y[:, None], weights)[1][0]) if np.ptp(y[weights > 0]) else 1.0
+        unit = math.sqrt(moments(y[:, None], weights)[1][0]) or 1.0
         return {"C": 4 * unit, "epsilon": 0.1 * unit}, {"tol": 1e-3 * unit}

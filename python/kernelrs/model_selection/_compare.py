@@ -4,9 +4,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import is_classifier
 from sklearn.pipeline import make_pipeline
-from sklearn.utils.multiclass import type_of_target
 
 from kernelrs import _parameters as rules
 from kernelrs._progress import progress_bar
@@ -48,6 +49,15 @@ class Comparison(list[Result]):
             )
             lines.append(f"{name:{width}}  {outcome}")
         return "\n".join(lines)
+
+
+def judge_task(values: NDArray[Any], counts: NDArray[Any]) -> str:
+    """Whole numbers are classes if they are few, or if none is rare, as the tail of a count would be."""
+    if values.dtype.kind not in "fiu" or len(values) <= 2:
+        return "classification"
+    is_even = counts.min() >= max(5, counts.mean() / 4) and (len(values) <= 100 or values.dtype.kind != "f")
+    are_classes = (len(values) <= 20 or is_even) and counts.mean() >= 2 and not (values % 1).any()
+    return "classification" if are_classes else "regression"
 
 
 def _classifiers(basis: int | None) -> list[Any]:
@@ -112,7 +122,8 @@ def compare(
     X : array-like or sparse matrix of shape (n_samples, n_features)
     y : array-like of shape (n_samples,)
     task : {"auto", "classification", "regression"}, default="auto"
-        "auto" takes the kind of the given `models`, or else regression if y has fractions.
+        "auto" takes the kind of the given `models`, or else reads y: whole numbers are classes if they are
+        few, or if none is rare.
     models : dict, default=None
         Estimators by name, to run as they are in place of ours.
     scoring : str or callable, default=None
@@ -142,7 +153,7 @@ def compare(
         rules.check_parameter("compare", name, value, rule)
     data, classifies = Data.checked(X, y, None), task == "classification"
     if task == "auto":
-        has_labels = not type_of_target(y, "y").startswith("continuous")
+        has_labels = judge_task(*np.unique(y, return_counts=True)) == "classification"
         classifies = all(map(is_classifier, models.values())) if models else has_labels
     splits = make_splits(cv, data, groups, classifies, random_state)
     if models is None:

@@ -23,8 +23,8 @@ from kernelrs.model_selection._chains import (
     is_indefinite,
     prepare_svm,
 )
-from kernelrs.model_selection._folds import Data, fitted_head, head_of, last_step
-from kernelrs.model_selection._machines import require, require_independent_rows
+from kernelrs.model_selection._folds import Data, last_step
+from kernelrs.model_selection._machines import preprocessed, require, require_independent_rows
 from kernelrs.model_selection._scoring import Scoring
 from kernelrs.svm import OneClassSVM
 
@@ -66,8 +66,8 @@ def leave_one_out(
 ) -> NDArray[Any]:
     """Each row's prediction by a fit on all the other rows, exactly, at a fraction of the cost.
 
-    gamma, class weights and a pipeline's preprocessing are fixed on all rows. An SVM is refitted, from the
-    full solution, only for the rows whose result is in doubt.
+    gamma, class weights and a pipeline's preprocessing are fixed on all rows, so steps that need y are
+    refused. An SVM is refitted, from the full solution, only for the rows whose result is in doubt.
 
     Parameters
     ----------
@@ -92,7 +92,7 @@ def leave_one_out(
     model = clone(last_step(estimator)[1])
     offered = hasattr(model, method) and (method != "predict_proba" or type(model) in NEIGHBORS)
     require(offered, NAME, f"cannot give {method} for {type(model).__name__}.")
-    data = fitted_head(head_of(estimator), Data.checked(X, y, sample_weight))[1]
+    data = preprocessed(NAME, estimator, Data.checked(X, y, sample_weight))
     if type(model) in SVMS:
         return _of_svm(model, data, method)
     model.fit(*data)
@@ -100,7 +100,7 @@ def leave_one_out(
         held_out: NDArray[Any] = getattr(model, method)(None)
         return held_out
     require(model.n_basis is None, NAME, "needs n_basis=None, since a basis holds rows that are left out.")
-    held_out = model.loo_decision_
+    held_out = model.leave_one_out_decision_
     return decided(model.classes_, held_out) if is_classifier(model) and method == "predict" else held_out
 
 

@@ -50,6 +50,18 @@ def require_independent_rows(name: str, model: Any, groups: Any) -> None:
     refuse_label_leak(getattr(model, "kernel", None), name)
 
 
+def preprocessed(name: str, estimator: Any, data: Data) -> Data:
+    """What a pipeline's last step trains on. The other steps see all rows, and so must not see y."""
+    head = head_of(estimator)
+    try:
+        return fitted_head(head, data._replace(y=None))[1]._replace(y=data.y)
+    except (TypeError, ValueError, AttributeError, IndexError) as error:
+        # If y is not the reason, this raises the steps' own error.
+        fitted_head(head, data)
+        reason = "cannot leave rows out of preprocessing that learns from y. Use cross-validation."
+        raise NotApplicableError(f"{name} {reason}") from error
+
+
 def require_svc(name: str, estimator: Any, margin: str | None = None) -> SVC:
     """`margin` is "hinge" for that loss, or "hard" for the hard margin and the squared hinge."""
     model = last_step(estimator)[1]
@@ -64,11 +76,10 @@ def require_svc(name: str, estimator: Any, margin: str | None = None) -> SVC:
 
 
 class Analysis:
-    """An `SVC`, alone or as a pipeline's last step, fitted on some data."""
+    """An estimator's last step, which is an `SVC`, fitted on data that the other steps have prepared."""
 
     def __init__(self, estimator: Any, data: Data) -> None:
         self.prefix, model = last_step(estimator)
-        self.head, data = fitted_head(head_of(estimator), data)
         self.X, self.threads = as_matrix(data.X), thread_count(model.n_jobs)
         self.model = clone(model).set_params(probability=False).fit(self.X, data.y, data.weights)
         self.labels = np.searchsorted(self.model.classes_, np.ravel(data.y))
@@ -88,7 +99,7 @@ class Analysis:
         groups: Any,
     ) -> "Analysis":
         require_independent_rows(name, require_svc(name, estimator, margin), groups)
-        return cls(estimator, Data.checked(X, y, weights))
+        return cls(estimator, preprocessed(name, estimator, Data.checked(X, y, weights)))
 
     @functools.cached_property
     def decisions(self) -> Doubles:
@@ -188,7 +199,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 _PARAMETERS = """Parameters
     ----------
     estimator : SVC, or a pipeline that ends in one
-        gamma, class weights and preprocessing are fixed on all rows.
+        gamma, class weights and preprocessing are fixed on all rows. Steps that need y are refused.
     X : array-like or sparse matrix of shape (n_samples, n_features)
     y : array-like of shape (n_samples,)
     sample_weight : array-like of shape (n_samples,), default=None

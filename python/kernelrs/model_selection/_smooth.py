@@ -14,7 +14,7 @@ from sklearn.utils import get_tags
 from kernelrs import _parameters as rules
 from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, validate_weights
 from kernelrs.kernels._bound import bands
-from kernelrs.model_selection._folds import CV, Data, Rows, make_splits, transformed
+from kernelrs.model_selection._folds import CV, Data, Rows, fitted_head, head_of, make_splits, transformed
 from kernelrs.model_selection._kernel_gradient import Gradient, added
 from kernelrs.model_selection._machines import Analysis, Machine, documented, require, require_svc
 
@@ -151,8 +151,8 @@ def smoothed_validation_error(
     is_pairwise = get_tags(require_svc(name, estimator)).input_tags.pairwise
     for train, test in make_splits(cv, data, groups, True, random_state):
         columns = train if is_pairwise else None
-        analysis = Analysis(estimator, data.take(train, columns))
-        held_out = transformed(analysis.head, data.take(test, columns))
+        head, ready = fitted_head(head_of(estimator), data.take(train, columns))
+        analysis, held_out = Analysis(estimator, ready), transformed(head, data.take(test, columns))
         samples, labels = as_matrix(held_out.X), np.ravel(held_out.y)
         decisions, weights = (
             analysis.model._apply(samples, "pairs"),

@@ -3,11 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.sparsefuncs import mean_variance_axis, min_max_axis
+from sklearn.utils.sparsefuncs import mean_variance_axis
 from sklearn.utils.validation import check_is_fitted
 
+from kernelrs._algebra.covariance import LEAST_SQUARE, refuse_underflow
+from kernelrs._algebra.ridge import EPSILON
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, Matrix, MatrixLike, to_dense, validate_samples, validate_weights
 from kernelrs.kernels._bound import finite_samples
@@ -18,14 +20,35 @@ def _is_sparse(X: Matrix) -> bool:
 
 
 def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
-    """Each column's weighted mean and variance."""
-    if _is_sparse(X):
-        mean, variance = mean_variance_axis(X.astype(np.float64, copy=False), 0, weights)
-        return mean, variance
+    """Each column's weighted mean and variance, which is zero for a constant column."""
     shares = weights / weights.sum()
-    mean = np.einsum("i,ij->j", shares, X)
-    centred = X - mean
-    return mean, np.einsum("i,ij,ij->j", shares, centred, centred)
+    with np.errstate(over="ignore", invalid="ignore"):
+        if _is_sparse(X):
+            mean, variance = mean_variance_axis(X.astype(np.float64, copy=False), 0, weights)
+            refuse_underflow(mean[variance < LEAST_SQUARE])
+            variance[np.sqrt(abs(variance)) <= len(weights) * EPSILON * abs(mean)] = 0
+        else:
+            origin = X[weights.argmax()].astype(np.float64)
+            centred = X - origin
+            centred -= (drift := np.einsum("i,ij->j", shares, centred))
+            mean, variance = origin + drift, np.einsum("i,ij->j", shares, np.square(centred, out=centred))
+            refuse_underflow(drift[variance < LEAST_SQUARE])
+    if not np.isfinite(variance).all():
+        raise ValueError("The variance of a column is too large for float64's range. Rescale it.")
+    return mean, variance
+
+
+def _is_binary(X: Matrix) -> NDArray[np.bool_]:
+    if _is_sparse(X):
+        is_binary = np.ones(X.shape[1], dtype=bool)
+        is_binary[X.indices[(X.data != 0) & (X.data != 1)]] = False
+        return is_binary
+    # A few rows rule most columns out.
+    is_binary = ((X[:8] == 0) | (X[:8] == 1)).all(axis=0)
+    if is_binary.any():
+        columns = X if is_binary.all() else X.compress(is_binary, axis=1)
+        is_binary[is_binary.copy()] = ((columns == 0) | (columns == 1)).all(axis=0)
+    return np.asarray(is_binary)
 
 
 class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -46,17 +69,9 @@ class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
             weights = validate_weights(sample_weight, X.shape[0])
             if not weights.all():
                 X, weights = X[weights > 0], weights[weights > 0]
-            if _is_sparse(X):
-                is_binary = np.bincount(X.indices[(X.data != 0) & (X.data != 1)], minlength=X.shape[1]) == 0
-                low, high = min_max_axis(X, 0)
-            else:
-                is_binary, low, high = ((X == 0) | (X == 1)).all(axis=0), X.min(axis=0), X.max(axis=0)
-            with np.errstate(over="ignore", invalid="ignore"):
-                mean, variance = moments(X, weights)
-            if not np.isfinite(variance).all():
-                raise ValueError("The variance of X is outside float64's range.")
+            is_binary, (mean, variance) = _is_binary(X), moments(X, weights)
             self.mean_ = np.where(is_binary | _is_sparse(X), 0.0, mean)
-            self.scale_ = np.where(is_binary | (low == high) | (variance <= 0), 1.0, np.sqrt(abs(variance)))
+            self.scale_ = np.where(is_binary | (variance <= 0), 1.0, np.sqrt(abs(variance)))
         return self
 
     def transform(self, X: MatrixLike) -> Any:

@@ -22,8 +22,8 @@ class FuzzySVC(BaseSVC):
 
     Parameters
     ----------
-    membership : "centre" or "density", default="centre"
-        "centre" is 1 - r / ((1 + delta) r_max), with r the distance to the class's mean. "density" is the
+    membership : "center" or "density", default="center"
+        "center" is 1 - r / ((1 + delta) r_max), with r the distance to the class's mean. "density" is the
         weight of the class within `radius` of the sample, over the largest in the class; this form is ours.
     delta : float, default=0.01
         Keeps the farthest sample from being deleted.
@@ -38,7 +38,7 @@ class FuzzySVC(BaseSVC):
     _rules: ClassVar = {
         **BaseSVC._rules,
         "C": C_RULE,
-        "membership": rules.one_of("centre", "density"),
+        "membership": rules.one_of("center", "density"),
         "delta": rules.POSITIVE,
         "radius": rules.POSITIVE,
     }
@@ -46,7 +46,7 @@ class FuzzySVC(BaseSVC):
     def __init__(
         self,
         *,
-        membership: str = "centre",
+        membership: str = "center",
         delta: float = 0.01,
         radius: float = 0.75,
         C: float = 1.0,
@@ -101,7 +101,7 @@ class FuzzySVC(BaseSVC):
         squares = np.maximum(diagonal - 2 * means + (shares * means).sum(), 0)
         if squares.max() <= 1e-12 * abs(diagonal).max():
             return np.ones(len(rows))
-        if self.membership == "centre":
+        if self.membership == "center":
             return np.asarray(1 - np.sqrt(squares / squares.max()) / (1 + self.delta))
         reach, density = self.radius**2 * 2 * (shares * squares).sum(), np.empty(len(rows))
         for band in bands(len(rows), len(rows)):

@@ -63,14 +63,16 @@ class _LeastSquaresSvm(KernelModel):
         self.n_jobs = n_jobs
 
     @property
-    def loo_decision_(self) -> Doubles:
+    def leave_one_out_decision_(self) -> Doubles:
         """Each training sample's output under the fit that leaves it out, with the kernel unchanged."""
         check_is_fitted(self)
-        refuse_label_leak(self.kernel, "loo_decision_")
+        refuse_label_leak(self.kernel, "leave_one_out_decision_")
         if self._loo is not None:
             return self._shaped(self._loo.copy())
         if self._weights is None:
-            raise AttributeError("With n_basis, loo_decision_ is kept only if C is a list, such as C=[1.0].")
+            raise AttributeError(
+                "With n_basis, leave_one_out_decision_ is kept only if C is a list, such as C=[1.0]."
+            )
         outputs = self._targets.copy()
         path = self._exact_path(self._bound(), None, outputs[self.support_], self._weights, [1 / self.C_])
         outputs[self.support_] -= path.loo_residuals(0)
@@ -96,11 +98,11 @@ class _LeastSquaresSvm(KernelModel):
         else:
             path = BasisRidge(bound, X, targets, weights, ridges, threads, kernel_penalty=True)
         best, residuals = 0, None
-        self.__dict__.pop("loo_errors_", None)
+        self.__dict__.pop("leave_one_out_errors_", None)
         # A precomputed matrix is not kept, so it could not be factorised again on demand.
         if np.ndim(self.C) or (is_exact and is_precomputed(self.kernel)):
             refuse_label_leak(self.kernel, "A list of C values")
-            best, self.loo_errors_ = choose_by_loo(path)
+            best, self.leave_one_out_errors_ = choose_by_loo(path)
             residuals = path.loo_residuals(best)
         self.C_ = float(candidates[best])
         self._weights = weights[rows] if is_exact else None
@@ -175,7 +177,7 @@ class LSSVC(OneAgainstRest, _LeastSquaresSvm):
 
     Attributes
     ----------
-    classes_ : ndarray of shape (n_classes,)
+    classes_, class_weight_ : ndarray of shape (n_classes,)
     support_ : ndarray of shape (n_support,)
     support_vectors_ : ndarray or sparse matrix of shape (n_support, n_features)
     dual_coef_ : ndarray of shape (n_outputs, n_support)
@@ -183,9 +185,9 @@ class LSSVC(OneAgainstRest, _LeastSquaresSvm):
         There is one output for two classes, and otherwise one per class.
     kernel_ : Kernel, callable or "precomputed"
     C_ : float
-    loo_errors_ : ndarray of shape (len(C),)
+    leave_one_out_errors_ : ndarray of shape (len(C),)
         The mean squared leave-one-out error of each value, if `C` is a list.
-    loo_decision_ : ndarray in the layout of `decision_function`
+    leave_one_out_decision_ : ndarray in the layout of `decision_function`
         For a single C, reading it costs about two fits.
     """
 
@@ -216,9 +218,9 @@ class LSSVC(OneAgainstRest, _LeastSquaresSvm):
             samples = validate_samples(self, X, reset=True)
             self.classes_, labels = class_labels(self, y, samples.shape[0])
             counts = weights = validate_weights(sample_weight, len(labels))
+            self.class_weight_ = class_weights(self.class_weight, self.classes_, labels, counts)
             if self.class_weight is not None:
-                factors = class_weights(self.class_weight, self.classes_, labels, counts)
-                weights = validate_weights(counts * factors[labels], len(labels))
+                weights = validate_weights(counts * self.class_weight_[labels], len(labels))
             self._fit(samples, labels, SignedTargets(labels, len(self.classes_)), counts, weights)
         return self
 
