@@ -82,7 +82,7 @@ class PCA(decomposition.PCA, Estimator):
                 dtype, copy=False
             )
         scores = np.empty((len(samples), axes.shape[1]), dtype)
-        for rows in bands(*samples.shape, _BAND_VALUES):
+        for rows in bands(len(samples), len(axes), _BAND_VALUES):
             np.matmul(finite_samples(samples[rows]) - self.mean_, axes, out=scores[rows])
         return scores
 

@@ -14,6 +14,7 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils import indexable
 
 from kernelrs import _parameters as rules
+from kernelrs._estimator import all_or_nothing
 from kernelrs._threads import thread_count
 from kernelrs._validation import MatrixLike
 from kernelrs.model_selection._chains import twin
@@ -68,7 +69,7 @@ class _SharedSearch:
         **params
             As in scikit-learn. Given `groups`, a `cv` that is None or a number keeps each group in one fold.
         """
-        with self._respecting(params.get("groups"), y):
+        with all_or_nothing(self), self._respecting(params.get("groups"), y):
             if self._may_share(params):
                 # A look at the candidates must not use up the draws that the parent would make.
                 settings = list(twin(self)._settings())

@@ -1,5 +1,6 @@
 """One estimator for every pairing of a criterion with a method."""
 
+import contextlib
 import copy
 import math
 import warnings
@@ -11,6 +12,7 @@ from sklearn.base import MetaEstimatorMixin
 from sklearn.utils import check_random_state, get_tags
 
 from kernelrs import _parameters as rules
+from kernelrs._estimator import all_or_nothing
 from kernelrs._progress import progress_bar
 from kernelrs._validation import MatrixLike, as_matrix, validate_weights
 from kernelrs.kernels import RBF
@@ -145,6 +147,19 @@ class KernelSearch(MetaEstimatorMixin, Tuned):
         groups : array-like of shape (n_samples,), default=None
             Rows of one group are never on both sides of a split. Criteria without folds refuse them.
         """
+        # Without an earlier model to keep, a refit that fails or is interrupted leaves the search's results.
+        with all_or_nothing(self) if hasattr(self, "best_estimator_") else contextlib.nullcontext():
+            data = self._choose(X, y, sample_weight, groups)
+            if self.stop_reason_ == "interrupted":
+                warnings.warn(
+                    f"The search was interrupted after {len(self.history_)} evaluations.", stacklevel=2
+                )
+            if self.refit:
+                self._adopt(fit_weighted(configured(self.estimator, self.best_params_), data))
+                self._rank_features(data)
+        return self
+
+    def _choose(self, X: MatrixLike, y: Any, sample_weight: ArrayLike | None, groups: Any) -> Data:
         with self._fitting(), progress_bar("KernelSearch", "score", self.verbose) as report:
             data, boxes = Data.checked(X, y, sample_weight), boxes_of(self.space)
             rng = check_random_state(self.random_state)
@@ -163,13 +178,7 @@ class KernelSearch(MetaEstimatorMixin, Tuned):
                 self.__dict__.pop(name, None)
             if report:
                 report("search", 1, best.score)
-        # From here on, a second Ctrl-C leaves the results in place.
-        if self.stop_reason_ == "interrupted":
-            warnings.warn(f"The search was interrupted after {len(self.history_)} evaluations.", stacklevel=2)
-        if self.refit:
-            self._adopt(fit_weighted(configured(self.estimator, self.best_params_), data))
-            self._rank_features(data)
-        return self
+        return data
 
     def _search(self, boxes: list[Box], trials: Trials, rng: np.random.RandomState) -> str:
         """Each box gets an equal share of the evaluations and the seconds that are left."""
