@@ -18,8 +18,9 @@ use crate::{ensure, vectorized};
 const ALIGNMENT: usize = 16;
 /// Columns summed on their own, so that threads can share a single query without changing its bits.
 const SHARE: usize = 8192;
-/// Queries per task.
+/// Queries per task, and the most outputs that they should have together: pairs of classes can be very many.
 const BAND: usize = 192;
+const BAND_OUTPUTS: usize = 1 << 20;
 
 /// The weights of consecutive support vectors in some of the outputs.
 pub struct Segment {
@@ -114,7 +115,7 @@ impl Expansion {
     /// Writes one row of `n_outputs` values per query, in float64.
     pub fn apply(&self, job: Job, queries: Samples, out: &mut [f64]) -> Result<()> {
         let (queries, rows) = (self.admit(job, queries)?, all(queries.n_rows()));
-        let (exact, band) = (queries.exact(job)?, band(job, rows.len()));
+        let (exact, band) = (queries.exact(job)?, band(job, rows.len(), self.n_outputs));
         job.for_each(rows.chunks(band).zip(out.chunks_mut(band * self.n_outputs.max(1))), |(rows, out)| {
             exact.values(job, rows, out).map(drop)
         })
@@ -123,7 +124,8 @@ impl Expansion {
     /// As [`Self::apply`] in float32, with a bound on each value's error.
     pub fn estimate(&self, job: Job, queries: Samples, out: &mut [f64], errors: &mut [f64]) -> Result<()> {
         let (queries, rows) = (self.admit(job, queries)?, all(queries.n_rows()));
-        let (fast, band, width) = (queries.fast(job)?, band(job, rows.len()), self.n_outputs.max(1));
+        let (fast, band, width) =
+            (queries.fast(job)?, band(job, rows.len(), self.n_outputs), self.n_outputs.max(1));
         let bands = rows.chunks(band).zip(out.chunks_mut(band * width)).zip(errors.chunks_mut(band * width));
         job.for_each(bands, |((rows, out), errors)| {
             let bound = fast.values(job, rows, out)?;
@@ -163,8 +165,9 @@ impl Expansion {
 }
 
 /// Queries per task. No value depends on it.
-pub fn band(job: Job, n_queries: usize) -> usize {
-    n_queries.div_ceil(4 * job.threads()).next_multiple_of(24).clamp(24, BAND)
+pub fn band(job: Job, n_queries: usize, n_outputs: usize) -> usize {
+    let most = (BAND_OUTPUTS / n_outputs.max(1)).next_multiple_of(12).clamp(12, BAND);
+    n_queries.div_ceil(4 * job.threads()).next_multiple_of(24).max(24).min(most)
 }
 
 /// Queries that an expansion has admitted.
@@ -218,9 +221,15 @@ impl<T: Real> Product<'_, T> {
         let encoded = evaluator.encode(job.shared_if(false), self.queries.samples, rows)?;
         let shares = pieces(0..expansion.support.view().n_rows(), SHARE);
         let job = job.shared_if(self.queries.samples.n_rows() <= BAND * job.threads());
-        out.fill(0.0);
-        for sums in job.map(shares, |columns| self.partial_sums(&encoded, rows.len(), columns))? {
-            out.iter_mut().zip(sums).for_each(|(out, sum)| *out += sum);
+        let shares = job.map(shares, |columns| self.partial_sums(&encoded, rows.len(), columns))?;
+        for (row, out) in out.chunks_mut(expansion.n_outputs.max(1)).enumerate() {
+            out.fill(0.0);
+            for (Segment { outputs, .. }, sums) in shares.iter().flatten() {
+                outputs
+                    .iter()
+                    .zip(&sums[row * outputs.len()..])
+                    .for_each(|(&output, sum)| out[output] += sum);
+            }
         }
         let precisions: Vec<_> = (0..rows.len()).map(|row| evaluator.precision(&encoded, row)).collect();
         Ok(move |row: usize, output: usize| {
@@ -229,15 +238,27 @@ impl<T: Real> Product<'_, T> {
         })
     }
 
-    fn partial_sums(&self, encoded: &RowSide<T>, n_rows: usize, columns: Range<usize>) -> Result<Vec<f64>> {
-        let Prepared { evaluator, packed, weights, .. } = self.prepared;
-        let Expansion { segments, n_outputs, .. } = self.queries.expansion;
-        let (stride, height) = (evaluator.strip(256), evaluator.height());
+    /// The segments that meet some columns, each with a row of sums per query for its own outputs.
+    fn partial_sums(
+        &self,
+        encoded: &RowSide<T>,
+        n_rows: usize,
+        columns: Range<usize>,
+    ) -> Result<Vec<(&Segment, Vec<f64>)>> {
+        let (Prepared { evaluator, packed, weights, .. }, segments) =
+            (self.prepared, &self.queries.expansion.segments);
+        let meeting = |columns: &Range<usize>| {
+            let first = segments.partition_point(|segment| segment.columns.end <= columns.start);
+            first..segments.partition_point(|segment| segment.columns.start < columns.end).max(first)
+        };
+        let (stride, height, met) = (evaluator.strip(256), evaluator.height(), meeting(&columns));
         let mut block = Buffer::zeroed(height.min(n_rows) * stride)?;
-        let mut sums = vec![0.0; n_rows * n_outputs];
+        let mut sums: Vec<_> = segments[met.clone()]
+            .iter()
+            .map(|segment| (segment, vec![0.0; n_rows * segment.outputs.len()]))
+            .collect();
         for strip in pieces(columns, stride) {
-            let first = segments.partition_point(|segment| segment.columns.end <= strip.start);
-            let end = segments.partition_point(|segment| segment.columns.start < strip.end);
+            let present = meeting(&strip);
             for rows in pieces(0..n_rows, height) {
                 let window = Window { rows: rows.clone(), columns: strip.clone(), out: &mut block, stride };
                 evaluator.fill(encoded, packed, window);
@@ -245,21 +266,23 @@ impl<T: Real> Product<'_, T> {
                 for line in block.chunks_mut(stride).take(if strip.len() < stride { rows.len() } else { 0 }) {
                     line[strip.len()..strip.len().next_multiple_of(ALIGNMENT)].fill(T::zero());
                 }
-                for (segment, (aligned, weights)) in segments.iter().zip(weights).take(end).skip(first) {
+                for ((segment, sums), (aligned, weights)) in
+                    sums[present.start - met.start..].iter_mut().zip(&weights[present.clone()])
+                {
                     let span = aligned.start.max(strip.start)..aligned.end.min(strip.start + stride);
                     let values =
                         Lines { values: &block[span.start - strip.start..], stride, count: rows.len() };
                     let weights = &weights[weights.len().min(span.start - aligned.start)..];
                     let weights =
                         Lines { values: weights, stride: aligned.len(), count: segment.outputs.len() };
-                    let sums = &mut sums[rows.start * n_outputs..];
+                    let (n_outputs, sums) = (weights.count, &mut sums[rows.start * weights.count..]);
                     vectorized!(|simd| add_dots(
                         simd,
                         values,
                         weights,
                         span.len(),
                         #[inline(always)]
-                        |row, output, dot| sums[row * n_outputs + segment.outputs[output]] += dot
+                        |row, output, dot| sums[row * n_outputs + output] += dot
                     ));
                 }
             }

@@ -120,7 +120,7 @@ impl Training<'_> {
         Ok((Sigmoid::fit(first, second), folds.iter().any(|fold| fold.stop == Stop::MaxTime)))
     }
 
-    pub fn assemble(&self, solved: Vec<Pair>) -> Result<Fit> {
+    pub fn assemble(&self, job: Job, solved: Vec<Pair>) -> Result<Fit> {
         // Zeros cost nothing until they are touched, and only the support vectors' are.
         let mut position_of = vec![0; self.set.targets.len()];
         let mut by_class = vec![Vec::new(); self.classes.len()];
@@ -132,15 +132,21 @@ impl Training<'_> {
         by_class.iter_mut().for_each(|samples| samples.sort_unstable());
         let (support, counts) = (by_class.concat(), by_class.iter().map(Vec::len).collect());
         (0..).zip(&support).for_each(|(position, &sample)| position_of[sample as usize] = position);
-        let mut values = Array2::zeros(((self.set.n_classes() - 1).max(1), support.len()));
+        let shape = ((self.set.n_classes() - 1).max(1), support.len());
+        let mut by_row = vec![Vec::new(); shape.0];
         for (classes, pair) in self.problems.iter().zip(&solved) {
             for ((&class, &other), support) in classes.iter().zip(classes.iter().rev()).zip(&pair.support) {
-                let mut row = values.row_mut(coefficient_row(class, other));
-                support.iter().for_each(|&(sample, coefficient)| {
-                    row[position_of[sample as usize] as usize] = coefficient
-                });
+                by_row[coefficient_row(class, other)].push(support);
             }
         }
+        let mut values = job.collect(shape.0 * shape.1, |_| 0.0)?;
+        job.for_each(values.chunks_mut(shape.1.max(1)).zip(by_row), |(row, supports)| {
+            for &(sample, coefficient) in supports.into_iter().flatten() {
+                row[position_of[sample as usize] as usize] = coefficient;
+            }
+            Ok(())
+        })?;
+        let values = Array2::from_shape_vec(shape, values).expect("the length follows from the shape");
         let intercepts = solved.iter().map(|pair| pair.intercept).collect();
         let sigmoids = solved.iter().filter_map(|pair| pair.sigmoid).collect();
         let mut coefficients = Coefficients { counts, values, intercepts, sigmoids };

@@ -62,7 +62,7 @@ pub fn leave_one_out(
         })?;
         held_out.extend(cases.into_iter().map(|case| case.2));
     }
-    Ok((training.assemble(pairs)?, held_out))
+    Ok((training.assemble(job, pairs)?, held_out))
 }
 
 /// Says whether a point needs a refit, given the weight that it has left.

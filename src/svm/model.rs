@@ -38,7 +38,8 @@ impl Coefficients {
             "the coefficients, intercepts and counts of support vectors do not match"
         );
         ensure!(
-            self.values.iter().chain(&self.intercepts).all(|value| value.is_finite()),
+            self.values.fold(true, |finite, value| finite & value.is_finite())
+                && self.intercepts.iter().all(|value| value.is_finite()),
             "The dual coefficients or intercepts are not finite. The data may need scaling."
         );
         Ok(())
@@ -202,7 +203,8 @@ impl Model {
         if output != Output::Label || expansion.cost() < CHEAP {
             return exactly(&rows, out);
         }
-        let (fast, band, n_pairs) = (queries.fast(job)?, band(job, rows.len()), self.intercepts.len());
+        let (fast, n_pairs) = (queries.fast(job)?, self.intercepts.len());
+        let band = band(job, rows.len(), n_pairs);
         let doubtful = job.map(rows.chunks(band).zip(out.chunks_mut(band)), |(rows, labels)| {
             let (mut sums, mut doubtful) = (vec![0.0; rows.len() * n_pairs], Vec::new());
             let error = fast.values(job, rows, &mut sums)?;
@@ -282,7 +284,8 @@ impl Model {
         out: &mut [f64],
         sums: impl Fn(&[u32], &mut [f64]) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (band, width, n_pairs) = (band(job, rows.len()), self.width(output), self.intercepts.len());
+        let (width, n_pairs) = (self.width(output), self.intercepts.len());
+        let band = band(job, rows.len(), n_pairs);
         job.for_each(rows.chunks(band).zip(out.chunks_mut(band * width)), |(rows, out)| {
             let (mut values, mut scratch) = (vec![0.0; rows.len() * n_pairs], Vec::new());
             sums(rows, &mut values)?;
@@ -319,13 +322,18 @@ impl Model {
         }
         // For each class, the votes it has and the votes it could have.
         let mut votes = vec![(0, 0); self.n_classes];
-        for (pair, (first, second)) in pairs(self.n_classes).enumerate() {
-            let (value, error) = decision(pair);
-            let (sure, first_wins) = (value.abs() > error, value > 0.0);
-            for (class, wins) in [(first, first_wins), (second, !first_wins)] {
-                votes[class].0 += u32::from(sure & wins);
-                votes[class].1 += u32::from(!sure | wins);
+        let mut pair = 0;
+        for first in 0..self.n_classes {
+            let mut own = votes[first];
+            for other in &mut votes[first + 1..] {
+                let (value, error) = decision(pair);
+                let (sure, first_wins) = (value.abs() > error, value > 0.0);
+                for (votes, wins) in [(&mut own, first_wins), (other, !first_wins)] {
+                    *votes = (votes.0 + u32::from(sure & wins), votes.1 + u32::from(!sure | wins));
+                }
+                pair += 1;
             }
+            votes[first] = own;
         }
         let rank = |class: usize, votes: u32| (votes, std::cmp::Reverse(class));
         let winner = (0..self.n_classes).max_by_key(|&class| rank(class, votes[class].0))?;

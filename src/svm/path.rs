@@ -74,7 +74,7 @@ pub fn train_path(
     let mut paths = paths?;
     formulations
         .iter()
-        .map(|_| training.assemble(paths.iter_mut().filter_map(Iterator::next).collect()))
+        .map(|_| training.assemble(job, paths.iter_mut().filter_map(Iterator::next).collect()))
         .collect()
 }
 

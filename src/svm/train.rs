@@ -138,7 +138,7 @@ pub(super) struct Training<'a> {
 
 pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmStart>) -> Result<Fit> {
     let training = Training::new(job, set, settings)?;
-    training.assemble(training.solve_all(job, warm)?)
+    training.assemble(job, training.solve_all(job, warm)?)
 }
 
 impl<'a> Source<'a> {

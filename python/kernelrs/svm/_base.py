@@ -233,8 +233,8 @@ class BaseSVM(ProgressMixin, Estimator):
         """Sets the fitted attributes, in scikit-learn's layout."""
         self.support_, self._n_support = fit.support, fit.counts
         self.shape_fit_: tuple[int, ...] = X.shape if hasattr(X, "shape") else (len(X),)
-        self.dual_coef_: Any = self._sign() * fit.coefficients + 0.0
-        self.intercept_: Doubles = self._sign() * fit.intercepts + 0.0
+        self.dual_coef_: Any = self._signed(fit.coefficients)
+        self.intercept_: Doubles = self._signed(fit.intercepts)
         self.support_vectors_: Any = np.empty((0, 0))
         if isinstance(self.kernel_, Kernel):
             vectors = X.take(self.support_, axis=0) if isinstance(X, np.ndarray) else X[self.support_]
@@ -256,6 +256,11 @@ class BaseSVM(ProgressMixin, Estimator):
         """With two classes, scikit-learn's decision function is the negative of LIBSVM's."""
         return -1 if len(self._n_support) == 2 else 1
 
+    def _signed(self, values: ArrayLike) -> Doubles:
+        """From either's signs to the other's, without copying the large matrix of many classes."""
+        doubles = np.asarray(values, dtype=np.float64)
+        return doubles if self._sign() == 1 else 0.0 - doubles
+
     def _explain(self, early_stop: str) -> str:
         scaling = "Consider pre-processing your data with StandardScaler or MinMaxScaler."
         gap = f"The optimality gap is {self.kkt_gap_.max():.3g}, against tol={self.tol:g}."
@@ -273,7 +278,7 @@ class BaseSVM(ProgressMixin, Estimator):
         return f"{what} {gap} The likely cause is {cause}, unscaled features or a tiny tol."
 
     def _core_coefficients(self) -> Doubles:
-        return self._sign() * np.asarray(to_dense(self.dual_coef_), dtype=np.float64)
+        return self._signed(to_dense(self.dual_coef_))
 
     def _build_handle(self) -> _core.SvmModel:
         if (
@@ -290,7 +295,7 @@ class BaseSVM(ProgressMixin, Estimator):
             basis = self.kernel_._compiled(), to_core(vectors)
         else:
             basis = self._columns()
-        intercepts = (self._sign() * np.asarray(self.intercept_)).tolist()
+        intercepts = self._signed(self.intercept_).tolist()
         counts, threads = self._n_support.tolist(), thread_count(self.n_jobs)
         return _core.SvmModel(
             basis, counts, self._core_coefficients(), intercepts, self._sigmoids.tolist(), threads=threads
