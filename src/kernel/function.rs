@@ -260,7 +260,7 @@ impl Kernel {
 
     /// Refuses samples on which the kernel is not defined.
     pub fn check(&self, job: Job, samples: Samples, name: &str) -> Result<()> {
-        samples.check_finite(job, name)?;
+        samples.check_below(job, name, f64::INFINITY)?;
         for (leaf, chain) in self.leaves.iter().zip(&self.maps) {
             let width = chain.last().map_or(samples.n_features(), |map| map.n_outputs());
             if let Leaf::Local(locality) = leaf {

@@ -83,7 +83,7 @@ impl<'a> Grams<'a> {
         kernel: &Kernel,
         samples: Samples<'a>,
         sums_to_zero: bool,
-        try_single: bool,
+        wants_single: &dyn Fn(Shape) -> bool,
     ) -> Result<Self> {
         let (plan, is_linear) = (Plan::new(job, kernel, samples)?, kernel.is_linear());
         let evaluator =
@@ -93,18 +93,20 @@ impl<'a> Grams<'a> {
         let store =
             kernel.is_mapped().then(|| evaluator.encode(job, samples, &all(samples.n_rows()))).transpose()?;
         let double = Box::new(Computed { evaluator, samples, store, is_linear });
-        let single = if try_single && !is_linear { Single::new(job, &plan, samples)? } else { None };
+        let single =
+            if !is_linear && wants_single(double.shape()) { Single::new(job, &plan, samples)? } else { None };
         Ok(Self { double, single, centre })
     }
 
     /// A square matrix, checked and read in place.
-    pub fn precomputed(job: Job, matrix: Samples<'a>, try_single: bool) -> Result<Self> {
+    pub fn precomputed(job: Job, matrix: Samples<'a>, wants_single: &dyn Fn(Shape) -> bool) -> Result<Self> {
         let largest = check_gram_matrix(job, matrix)?;
-        let single = (try_single && SINGLE_RANGE.contains(&largest)).then(|| {
+        let double: Box<dyn Gram<f64>> = Box::new(Given::Matrix(matrix));
+        let single = (wants_single(double.shape()) && SINGLE_RANGE.contains(&largest)).then(|| {
             let precision = Precision { magnitude: largest.sqrt(), roughness: <f32 as Real>::ROUNDING };
             Single { gram: Box::new(Given::Matrix(matrix)), precisions: vec![precision; matrix.n_rows()] }
         });
-        Ok(Self { double: Box::new(Given::Matrix(matrix)), single, centre: None })
+        Ok(Self { double, single, centre: None })
     }
 
     pub fn callback(callback: &'a Callback<'a>) -> Self {

@@ -13,8 +13,8 @@ use crate::{ensure, vectorized};
 
 /// Half of float32's allowance, since two samples share it.
 const SMOOTH: f64 = 5e-6;
-/// Rows per task.
-const BAND: usize = 192;
+/// The fewest and the most rows per task: whole tiles, and whole vectors for mirroring.
+const BANDS: [usize; 2] = [48, 192];
 /// Cheaper values are computed twice sooner than they are mirrored.
 const MIRRORED_COST: usize = 64;
 
@@ -94,9 +94,10 @@ impl Sides<'_> {
         let (stride, height, is_whole) =
             (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
         // The last bands of a triangle are the longest, so they start first.
-        let bands = out.axis_chunks_iter_mut(Axis(0), BAND).enumerate().rev();
+        let step = (out.nrows() / (2 * job.threads())).next_multiple_of(BANDS[0]).clamp(BANDS[0], BANDS[1]);
+        let bands = out.axis_chunks_iter_mut(Axis(0), step).enumerate().rev();
         let rough = job.map(bands, |(band, mut out)| {
-            let (first, end) = (band * BAND, band * BAND + out.nrows());
+            let (first, end) = (band * step, band * step + out.nrows());
             let position = |row| rows.partition_point(|&other| (other as usize) < row);
             let rows = &rows[position(first)..position(end)];
             let encoded = evaluator.encode(job.shared_if(false), self.rows, rows)?;
@@ -127,7 +128,7 @@ impl Sides<'_> {
             Ok(rows.iter().copied().enumerate().filter(is_rough).map(|(_, row)| row).collect::<Vec<_>>())
         })?;
         if mirrored {
-            mirror(job, out)?;
+            mirror(job, out, step)?;
         }
         Ok(rough.into_iter().rev().flatten().collect())
     }
@@ -140,25 +141,25 @@ fn convert<U: Real, T: Real>(values: &[U], out: &mut [T]) {
 }
 
 /// Copies what lies left of the bands' diagonal blocks to the right of them.
-fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>) -> Result<()> {
+fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>, step: usize) -> Result<()> {
     let size = out.nrows();
     let (mut lower, mut upper): (Vec<&[T]>, Vec<&mut [T]>) = (Vec::new(), Vec::new());
     for (row, line) in out.into_slice().unwrap_or_default().chunks_mut(size.max(1)).enumerate() {
-        let (left, right) = line.split_at_mut(size.min((row / BAND + 1) * BAND));
+        let (left, right) = line.split_at_mut(size.min((row / step + 1) * step));
         lower.push(left);
         upper.push(right);
     }
-    job.for_each(upper.chunks_mut(BAND).enumerate(), |(band, targets)| {
-        let sources = &lower[size.min((band + 1) * BAND)..];
+    job.for_each(upper.chunks_mut(step).enumerate(), |(band, targets)| {
+        let sources = &lower[size.min((band + 1) * step)..];
         vectorized!(|simd| {
             let lanes = lanes::<_, T>(simd);
             let squares = sources.len() / lanes * lanes;
             for columns in pieces(0..squares, PANEL) {
-                for row in (0..BAND).step_by(lanes) {
+                for row in (0..step).step_by(lanes) {
                     for column in columns.clone().step_by(lanes) {
                         let mut square = [splat(simd, T::zero()); 16];
                         for i in 0..lanes {
-                            square[i] = load(simd, &sources[column + i][band * BAND + row..]);
+                            square[i] = load(simd, &sources[column + i][band * step + row..]);
                         }
                         transpose(&mut square);
                         for i in 0..lanes {
@@ -168,7 +169,7 @@ fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>) -> Result<()> {
                 }
             }
             for (column, source) in sources.iter().enumerate().skip(squares) {
-                for (target, &value) in targets.iter_mut().zip(&source[band * BAND..]) {
+                for (target, &value) in targets.iter_mut().zip(&source[band * step..]) {
                     target[column] = value;
                 }
             }

@@ -5,11 +5,12 @@
 use crate::matrix::Samples;
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
-use crate::simd::{Path, largest_byte, load};
+use crate::simd::{Path, lanes, largest_byte, load, splat};
 use crate::vectorized;
 
-/// Rows from which the centre, the density and a lattice are estimated.
-const PROBES: usize = 128;
+/// Rows from which the centre, the density and a lattice are estimated: enough for this many values.
+const PROBES: [usize; 2] = [24, 128];
+const PROBED_VALUES: usize = 1 << 15;
 /// Dense panels hold every zero, so data that is both this wide and this sparse gets an inverted index.
 const WIDE: usize = 512;
 const WIDE_DENSITY: f64 = 1.0 / 32.0;
@@ -60,7 +61,7 @@ impl Spread {
 impl Survey {
     pub fn of(job: Job, samples: Samples, weights: Option<&[f64]>) -> Result<Self> {
         let (n_rows, n_features) = (samples.n_rows(), samples.n_features());
-        let count = PROBES.min(n_rows);
+        let count = (PROBED_VALUES / n_features.max(1)).clamp(PROBES[0], PROBES[1]).min(n_rows);
         let probes = || (0..count).map(|probe| samples.row(probe * n_rows / count));
         let mut nonzeros = 0_usize;
         vectorized!(|_| for row in probes() {
@@ -80,7 +81,7 @@ impl Survey {
             let mut values = Vec::with_capacity(count * n_features);
             probes().for_each(|row| values.extend_from_slice(row.to_dense(&mut scratch)));
             survey.centre = Some(centre(&values, n_features));
-            if weights.is_none() && LATTICE_FEATURES.contains(&n_features) {
+            if count > 0 && weights.is_none() && LATTICE_FEATURES.contains(&n_features) {
                 survey.lattice = Lattice::guess(&values);
             }
             if let Some(lattice @ Lattice { low, .. }) = survey.lattice {
@@ -179,13 +180,20 @@ impl Lattice {
     }
 
     fn guess(values: &[f64]) -> Option<Self> {
-        let (mut low, mut high, mut least) = (f64::INFINITY, f64::NEG_INFINITY, f64::INFINITY);
-        for &value in values {
-            (low, high) = (if value < low { value } else { low }, if value > high { value } else { high });
-        }
-        for &value in values {
-            least = if value > low && value - low < least { value - low } else { least };
-        }
+        let (low, high, least) = vectorized!(|simd| {
+            let (lanes, infinite) = (lanes::<_, f64>(simd), splat(simd, f64::INFINITY));
+            let (mut low, mut high, mut least) = (infinite, -infinite, infinite);
+            for start in (0..values.len()).step_by(lanes) {
+                let x = load(simd, &values[start.min(values.len() - lanes)..]);
+                (low, high) = (low.min(x), high.max(x));
+            }
+            let low = low.reduce_min();
+            for start in (0..values.len()).step_by(lanes) {
+                let x = load(simd, &values[start.min(values.len() - lanes)..]);
+                least = least.min(x.simd_gt(low).select(x - low, infinite));
+            }
+            (low, high.reduce_max(), least.reduce_min())
+        });
         let levels = ((high - low) / least).round();
         let quick = largest_byte(Path::current());
         let top = if levels <= f64::from(quick) { quick } else { u8::MAX };

@@ -24,7 +24,7 @@ pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<f64> {
         _ => return Err(Error::Invalid("Sparse precomputed kernels are not supported.".into())),
     };
     if !asymmetry.is_finite() {
-        matrix.check_finite(job, "X")?;
+        matrix.check_below(job, "X", f64::INFINITY)?;
     }
     ensure!(
         asymmetry <= ASYMMETRY * largest,

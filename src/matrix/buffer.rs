@@ -3,21 +3,17 @@
 use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
-use memmap2::MmapMut;
 
-use crate::runtime::{Error, Job, Result};
+use super::pages::{HUGE_PAGE, Pages};
+use crate::runtime::{Error, Result};
 
 const CACHE_LINE: usize = 64;
-pub const HUGE_PAGE: usize = 2 << 20;
-
-enum Memory<T> {
-    Heap(Vec<T>),
-    /// Huge pages spare most of the page faults, and are zeroed only when first touched.
-    Mapped(MmapMut),
-}
+/// Fewer bytes than this come from the heap.
+const MAPPED: usize = HUGE_PAGE / 2;
 
 pub struct Buffer<T> {
-    memory: Memory<T>,
+    pages: Option<Pages>,
+    heap: Vec<T>,
     start: usize,
     len: usize,
 }
@@ -25,55 +21,70 @@ pub struct Buffer<T> {
 impl<T: Pod> Buffer<T> {
     pub fn zeroed(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
-        if bytes < HUGE_PAGE / 2 {
-            return Ok(Self::small(len));
+        if bytes < MAPPED {
+            let heap = bytemuck::try_zeroed_vec(len + CACHE_LINE / size_of::<T>());
+            return heap.map(|heap| Self::on_heap(heap, len)).map_err(|()| Error::OutOfMemory { bytes });
         }
-        let map = MmapMut::map_anon((bytes / HUGE_PAGE + 2).saturating_mul(HUGE_PAGE))
-            .map_err(|_| Error::OutOfMemory { bytes })?;
-        #[cfg(target_os = "linux")]
-        map.advise(memmap2::Advice::HugePage).ok();
-        let start = map.as_ptr().align_offset(HUGE_PAGE) / size_of::<T>();
-        Ok(Self { memory: Memory::Mapped(map), start, len })
+        let mut pages = match Pages::reused(bytes) {
+            Some(mut pages) => {
+                pages.bytes_mut()[..bytes].fill(0);
+                pages
+            }
+            None => Pages::fresh(bytes)?,
+        };
+        pages.resident = pages.resident.max(bytes);
+        Ok(Self { pages: Some(pages), heap: Vec::new(), start: 0, len })
     }
 
     /// For scratch space whose size does not grow with the input.
     pub fn small(len: usize) -> Self {
-        let spare = CACHE_LINE / size_of::<T>();
-        let values = bytemuck::zeroed_vec::<T>(len + spare);
-        let start = values.as_ptr().align_offset(CACHE_LINE).min(spare);
-        Self { memory: Memory::Heap(values), start, len }
+        Self::on_heap(bytemuck::zeroed_vec(len + CACHE_LINE / size_of::<T>()), len)
+    }
+
+    fn on_heap(heap: Vec<T>, len: usize) -> Self {
+        Self { pages: None, start: heap.as_ptr().align_offset(CACHE_LINE).min(heap.len() - len), heap, len }
     }
 
     /// The first `len` values, after growing if need be. Their contents are unspecified.
     pub fn at_least(&mut self, len: usize) -> Result<&mut [T]> {
-        if len > self.len {
+        self.reserve(len)?;
+        self.note_touched(len);
+        Ok(&mut self[..len])
+    }
+
+    /// As [`Self::at_least`], for a caller that may touch only the start, and notes how much.
+    pub fn reserve(&mut self, len: usize) -> Result<&mut [T]> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        if len > self.len && bytes < MAPPED {
+            *self = Self::zeroed(len)?;
+        } else if len > self.len {
+            *self = Self::default();
             // Mapped memory costs nothing until it is touched, so it can afford to be generous.
-            *self = Self::zeroed(if len * size_of::<T>() < HUGE_PAGE / 2 {
-                len
-            } else {
-                len.saturating_add((3 * len).min(1 << 26))
-            })?;
+            let generous = bytes.saturating_add(bytes.min(1 << 24) * 3);
+            let pages = Pages::reused(bytes).map_or_else(|| Pages::fresh(generous), Ok)?;
+            (self.len, self.pages) = (pages.bytes().len() / size_of::<T>(), Some(pages));
         }
         Ok(&mut self[..len])
     }
-}
 
-/// Takes the page faults of fresh memory side by side. Threads that fill parts of the same huge pages would
-/// otherwise wait for each other at every one. Leaves the contents unspecified, or zero if they were.
-pub fn fault_in<T: Pod + Send>(job: Job, values: &mut [T]) -> Result<()> {
-    if job.threads() == 1 || size_of_val(values) <= HUGE_PAGE {
-        return Ok(());
+    pub fn note_touched(&mut self, len: usize) {
+        if let Some(pages) = &mut self.pages {
+            pages.resident = pages.resident.max(len * size_of::<T>());
+        }
     }
-    let first = values.as_ptr().align_offset(HUGE_PAGE).min(values.len());
-    job.for_each(values[first..].chunks_mut(HUGE_PAGE / size_of::<T>()), |page| {
-        page[0] = T::zeroed();
-        Ok(())
-    })
 }
 
-impl<T: Pod> Default for Buffer<T> {
+impl<T> Default for Buffer<T> {
     fn default() -> Self {
-        Self { memory: Memory::Heap(Vec::new()), start: 0, len: 0 }
+        Self { pages: None, heap: Vec::new(), start: 0, len: 0 }
+    }
+}
+
+impl<T> Drop for Buffer<T> {
+    fn drop(&mut self) {
+        if let Some(pages) = self.pages.take() {
+            pages.release();
+        }
     }
 }
 
@@ -82,21 +93,34 @@ impl<T: Pod> Deref for Buffer<T> {
 
     #[inline(always)]
     fn deref(&self) -> &[T] {
-        let all = match &self.memory {
-            Memory::Heap(values) => values.as_slice(),
-            Memory::Mapped(map) => bytemuck::cast_slice(map),
-        };
-        &all[self.start..][..self.len]
+        match &self.pages {
+            None => &self.heap[self.start..][..self.len],
+            Some(pages) => bytemuck::cast_slice(&pages.bytes()[..self.len * size_of::<T>()]),
+        }
     }
 }
 
 impl<T: Pod> DerefMut for Buffer<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut [T] {
-        let all = match &mut self.memory {
-            Memory::Heap(values) => values.as_mut_slice(),
-            Memory::Mapped(map) => bytemuck::cast_slice_mut(map),
-        };
-        &mut all[self.start..][..self.len]
+        match &mut self.pages {
+            None => &mut self.heap[self.start..][..self.len],
+            Some(pages) => bytemuck::cast_slice_mut(&mut pages.bytes_mut()[..self.len * size_of::<T>()]),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn memory_that_was_used_before_is_zero_again() {
+        for len in [MAPPED, 3 * MAPPED, 2 * MAPPED, 3 * MAPPED + 1, MAPPED].repeat(2) {
+            let mut buffer = Buffer::<u8>::zeroed(len).unwrap();
+            assert!(buffer.len() == len && buffer.iter().all(|&byte| byte == 0));
+            buffer.fill(7);
+            Buffer::<u8>::default().reserve(len).unwrap().fill(9);
+        }
     }
 }

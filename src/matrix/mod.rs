@@ -2,6 +2,7 @@
 
 mod buffer;
 mod duplicates;
+mod pages;
 mod panels;
 mod postings;
 mod rows;
@@ -9,8 +10,9 @@ mod samples;
 mod sparse;
 mod variance;
 
-pub use buffer::{Buffer, HUGE_PAGE, fault_in};
+pub use buffer::Buffer;
 pub use duplicates::representatives;
+pub use pages::{HUGE_PAGE, fault_in};
 pub use panels::Panels;
 pub use postings::Postings;
 pub use rows::Rows;

@@ -12,6 +12,9 @@ use crate::{ensure, vectorized};
 /// Values that one task of a pass over the samples reads.
 const TASK: usize = 1 << 15;
 
+/// Sums of squares of values up to this have room to spare.
+const LARGEST_VALUE: f64 = 1e140;
+
 /// Compressed rows whose indices are sorted, distinct and in range.
 #[derive(Clone, Copy)]
 pub struct Csr<'a, T> {
@@ -159,22 +162,31 @@ impl<'a> Samples<'a> {
         TASK.div_ceil(8 + self.n_features.min(1024))
     }
 
-    /// Refuses NaN and infinity, calling the samples `name`.
+    /// Refuses NaN, infinity, and values whose squares could overflow, calling the samples `name`.
     pub fn check_finite(&self, job: Job, name: &str) -> Result<()> {
-        fn check<T: Real>(job: Job, values: &[T], name: &str) -> Result<()> {
+        self.check_below(job, name, LARGEST_VALUE)
+    }
+
+    /// As [`Self::check_finite`] with another limit, which is infinite where overflow is dealt with.
+    pub fn check_below(&self, job: Job, name: &str, limit: f64) -> Result<()> {
+        fn check<T: Real>(job: Job, values: &[T], name: &str, limit: T) -> Result<()> {
             job.for_each(values.chunks(4 * TASK), |values| {
-                let mut finite = true;
+                let mut fit = true;
                 vectorized!(|_| for value in values {
-                    finite &= value.abs() < T::infinity();
+                    fit &= value.abs() < limit;
                 });
-                ensure!(finite || !values.iter().any(|value| value.is_nan()), "Input {name} contains NaN.");
-                ensure!(finite, "Input {name} contains infinity or a value too large for its type.");
+                ensure!(fit || !values.iter().any(|value| value.is_nan()), "Input {name} contains NaN.");
+                ensure!(
+                    fit || values.iter().all(|value| value.is_finite()),
+                    "Input {name} contains infinity or a value too large for its type."
+                );
+                ensure!(fit, "Input {name} contains a value too large to square in float64. Rescale it.");
                 Ok(())
             })
         }
         match self.values {
-            Values::Single(storage) => check(job, storage.stored(), name),
-            Values::Double(storage) => check(job, storage.stored(), name),
+            Values::Single(storage) => check(job, storage.stored(), name, Real::of(limit)),
+            Values::Double(storage) => check(job, storage.stored(), name, Real::of(limit)),
         }
     }
 }

@@ -212,7 +212,7 @@ fn variance(py: Python, x: SamplesArgument, weights: PyReadonlyArray1<f64>, thre
     jobs::run(py, threads, 4 * x.n_stored() + 32 * x.n_rows(), None, |job| {
         let variance = x.variance(job, weights)?;
         if !variance.is_finite() {
-            x.check_finite(job, "X")?;
+            x.check_below(job, "X", f64::INFINITY)?;
         }
         Ok(variance)
     })

@@ -259,7 +259,16 @@ impl Formulation {
                 }
                 (margin, first.midpoint(second) / margin)
             }
-            Self::NuSvr { .. } => (1.0, first.midpoint(second)),
+            Self::NuSvr { .. } => {
+                // A sample's two variables may both be huge, and their difference mere rounding.
+                let cancelled =
+                    |point: usize| b[point].min(-b[len + point]) * f64::EPSILON * solution.kernel_scale > tol;
+                crate::ensure!(
+                    stop != Stop::Converged || !(0..len).any(cancelled),
+                    "C times some sample's weight is too large for NuSVR to meet tol in float64."
+                );
+                (1.0, first.midpoint(second))
+            }
             // Rows on the boundary count as inside, so that no more than nu are outside.
             Self::OneClass { .. } | Self::Ball { .. } => (1.0, first.max(extremes[0].rising + noise)),
             _ => (1.0, first),

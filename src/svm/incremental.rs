@@ -70,9 +70,13 @@ impl Updater {
         let polish = settings.limits(n).polish && changed.len() > 1;
         let nearby = changed.len() <= FEW_CHANGES && !polish;
         members.source.check(job, n)?;
-        let grams = members.source.grams(job, true, !nearby && !polish)?;
+        let grams = match nearby {
+            true => members.source.grams(job, true, |_| false),
+            false if polish || 2 * changed.len() > n => members.source.grams_for(job, &all(n), true, polish),
+            false => members.source.grams(job, true, |_| true),
+        }?;
         // The linear kernel's centre moves with the samples, and its products are cheap to redo.
-        let is_linear = grams.double.shape().is_linear;
+        let is_linear = matches!(members.source, Source::Computed(kernel, _) if kernel.is_linear());
         self.trails.truncate(if is_linear { 0 } else { usize::MAX });
         self.trails.resize_with(ledger.intercepts.len(), Trail::default);
         let limits = Limits { polish, ..settings.limits(n) };

@@ -5,7 +5,7 @@
 
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::solver::{Limits, Stop, Workspace};
-use super::stored::Reuse;
+use super::storing::Reuse;
 use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::kernel::{Columns, Window, pieces};
 use crate::runtime::{Job, Result};

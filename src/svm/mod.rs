@@ -10,7 +10,7 @@ mod path;
 mod probability;
 mod radius;
 pub mod solver;
-mod stored;
+mod storing;
 mod subsample;
 mod train;
 

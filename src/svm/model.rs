@@ -236,7 +236,7 @@ impl Model {
             "X has {} features, but the model expects {expected}",
             queries.n_features()
         );
-        queries.check_finite(job, "X")
+        queries.check_below(job, "X", f64::INFINITY)
     }
 
     fn direct_sums(&self, queries: Samples, rows: &[u32], sums: &mut [f64]) {

@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use super::classes::check_weights;
 use super::formulation::{Formulation, Machine, Points, Start};
 use super::solver::{Limits, Stop, Workspace};
-use super::stored::Reuse;
+use super::storing::Reuse;
 use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::ensure;
 use crate::runtime::{Job, Result};

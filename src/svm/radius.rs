@@ -24,7 +24,8 @@ pub fn enclosing_ball(
     let variables =
         Variables { b, g, lower, upper, shift: shift.to_vec().into(), column: all(len).into(), split: len };
     let problem = Problem { samples: all(len), variables, sums: [1.0, 0.0] };
-    let (grams, start) = (source.grams(job, false, false)?, (problem.feasible(&[]), None));
+    let (grams, start) =
+        (source.grams_for(job, &problem.samples, false, limits.polish)?, (problem.feasible(&[]), None));
     let ball =
         solve(job, &grams, &problem, start, Tolerance::Absolute(tol), limits, &mut Workspace::default())?;
     Ok(((-2.0 * ball.objective).max(0.0), ball.state.b))

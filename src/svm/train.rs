@@ -11,7 +11,7 @@ use super::formulation::{Formulation, Points, Start};
 use super::model::Coefficients;
 use super::solver::{Limits, Policy, Stop, Work, Workspace};
 use super::{coefficient_row, pairs};
-use crate::kernel::{Callback, Grams, Kernel};
+use crate::kernel::{Callback, Grams, Kernel, Shape};
 use crate::matrix::Samples;
 use crate::runtime::{Flow, Job, Progress, Result, joined};
 
@@ -142,12 +142,18 @@ pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmS
 }
 
 impl<'a> Source<'a> {
-    pub(super) fn grams(self, job: Job, sums_to_zero: bool, try_single: bool) -> Result<Grams<'a>> {
+    /// `wants_single` sees the float64 matrix, and says whether to try float32 too.
+    pub(super) fn grams(
+        self,
+        job: Job,
+        sums_to_zero: bool,
+        wants_single: impl Fn(Shape) -> bool,
+    ) -> Result<Grams<'a>> {
         match self {
             Self::Computed(kernel, samples) => {
-                Grams::computed(job, kernel, samples, sums_to_zero, try_single)
+                Grams::computed(job, kernel, samples, sums_to_zero, &wants_single)
             }
-            Self::Precomputed(matrix) => Grams::precomputed(job, matrix, try_single),
+            Self::Precomputed(matrix) => Grams::precomputed(job, matrix, &wants_single),
             Self::Callback(callback) => Ok(Grams::callback(callback)),
         }
     }
@@ -161,13 +167,15 @@ impl<'a> Training<'a> {
         } else {
             pairs(set.n_classes()).map(|(i, j)| vec![i, j]).collect()
         };
+        let samples = joined(classes.iter().map(|class| &class.distinct))?;
         let limits = Limits {
             cache_bytes: settings.cache_bytes / job.threads().min(problems.len()),
             report_rounds: problems.len() == 1,
             proof_only: false,
-            ..settings.limits(classes.iter().map(|class| class.distinct.len()).sum())
+            ..settings.limits(samples.len())
         };
-        let grams = set.source.grams(job, settings.formulation.sums_to_zero(), !limits.polish)?;
+        let grams =
+            set.source.grams_for(job, &samples, settings.formulation.sums_to_zero(), limits.polish)?;
         Ok(Self { set, settings, grams, classes, problems, limits })
     }
 

@@ -275,6 +275,8 @@ class BaseSVM(ProgressMixin, Estimator):
             what = f"Solver terminated early (max_time={self.max_time})."
             return f"{what} {gap} Unscaled features slow it, as does {cause}."
         what = "Solver stalled at the limit of float64."
+        if self.kkt_gap_.max() <= self.tol:
+            gap = "Rounding errors in the decision function exceed tol."
         return f"{what} {gap} The likely cause is {cause}, unscaled features or a tiny tol."
 
     def _core_coefficients(self) -> Doubles:

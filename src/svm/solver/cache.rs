@@ -65,6 +65,15 @@ impl<'a, T: Real> Cache<'a, T> {
         self.capacity
     }
 
+    /// The values from the start of its memory that this cache, and those that it lent to, have touched.
+    pub fn touched(&self) -> usize {
+        self.touched
+    }
+
+    pub fn note_lent(&mut self, touched: usize) {
+        self.touched = self.touched.max(self.slots.len() * self.stride + touched);
+    }
+
     /// A way to look up the rows held, and the memory that they leave free.
     pub fn lend<'b>(&'b mut self) -> (impl Fn(u32) -> Option<&'b [T]> + use<'b, T>, &'b mut [T]) {
         let (held, spare) = self.values.split_at_mut(self.slots.len() * self.stride);

@@ -210,9 +210,8 @@ impl<'a> Descent<'a> {
         check: impl Fn(&mut Self) -> Result<()>,
     ) -> Result<()> {
         let (job, samples) = (self.run.job, self.run.job.copy(&self.problem.samples)?);
-        let memory = workspace
-            .cache
-            .at_least(cache_size(gram, samples.len(), self.run.limits.cache_bytes) * size_of::<T>())?;
+        let bytes = cache_size(gram, samples.len(), self.run.limits.cache_bytes) * size_of::<T>();
+        let memory = workspace.cache.reserve(bytes)?;
         let rows = KernelRows::new(
             gram,
             samples,
@@ -221,21 +220,26 @@ impl<'a> Descent<'a> {
         let mut level = Level::new(job, std::mem::take(&mut self.variables), rows, &mut workspace.square)?;
         level.rows.swap_cache_contents(&mut workspace.kept);
         let (mut best, mut failures) = (f64::INFINITY, 0);
-        loop {
+        let mut rounds = || loop {
             let met_goal = descend(self, &mut level)?;
             self.variables = std::mem::take(&mut level.variables);
-
             check(self)?;
             let groups = self.summaries()?;
             let gap = Extremes::gap(groups.map(|group| group.extremes));
             failures += u32::from(!(met_goal && gap < best / 2.0));
             best = best.min(gap);
             if self.run.stop.is_some() || self.is_optimal(groups) || failures == FAILURES {
-                level.rows.swap_cache_contents(&mut workspace.kept);
                 return Ok(());
             }
             level.variables = std::mem::take(&mut self.variables);
-        }
+        };
+        let outcome = rounds();
+        level.rows.swap_cache_contents(&mut workspace.kept);
+        // An error may have left a smaller level's use of the cache uncounted.
+        let touched = if outcome.is_ok() { level.rows.cache_touched() * size_of::<T>() } else { bytes };
+        drop(level);
+        workspace.cache.note_touched(touched);
+        outcome
     }
 
     fn in_single(

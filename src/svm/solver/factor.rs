@@ -30,28 +30,52 @@ pub fn dot<S: Simd>(simd: S, left: &[f64], right: &[f64]) -> f64 {
     ((sums[0] + sums[1]) + (sums[2] + sums[3])).reduce_sum() + rest
 }
 
-/// target -= factor * values
+/// Rows of the factor that are applied in one pass over a vector.
+const BLOCK: usize = 4;
+
+/// Forward substitution within the triangle at the start of some rows.
 #[inline(always)]
-fn subtract<S: Simd>(simd: S, target: &mut [f64], factor: f64, values: &[f64]) {
-    let (lanes, values, mut start) = (S::f64s::LEN, &values[..target.len()], 0);
-    while start + lanes <= target.len() {
-        store(
-            load(simd, &values[start..]).mul_add(-factor, load(simd, &target[start..])),
-            &mut target[start..],
-        );
+fn solve_head(head: &mut [f64], rows: &[Vec<f64>]) {
+    for (k, row) in rows.iter().enumerate() {
+        head[k] /= row[0];
+        for later in k + 1..head.len() {
+            head[later] -= head[k] * row[later - k];
+        }
+    }
+}
+
+/// Subtracts from `target` each factor times the end of its row.
+#[inline(always)]
+fn subtract<S: Simd>(simd: S, target: &mut [f64], factors: &[f64], rows: &[Vec<f64>; BLOCK]) {
+    let (lanes, len, mut start) = (S::f64s::LEN, target.len(), 0);
+    let terms: [(f64, &[f64]); BLOCK] = std::array::from_fn(|k| (-factors[k], &rows[k][BLOCK - k..][..len]));
+    while start + lanes <= len {
+        let mut sum = load(simd, &target[start..]);
+        for (factor, values) in terms {
+            sum = load(simd, &values[start..]).mul_add(factor, sum);
+        }
+        store(sum, &mut target[start..]);
         start += lanes;
     }
-    target[start..].iter_mut().zip(&values[start..]).for_each(|(target, value)| *target -= factor * value);
+    for at in start..len {
+        target[at] += terms.iter().map(|(factor, values)| factor * values[at]).sum::<f64>();
+    }
 }
 
 impl Factor {
     /// Solves R' x = `vector` in place, for several vectors in one pass over the factor.
     pub fn forward(&self, vectors: &mut [&mut [f64]]) {
-        vectorized!(|simd| for (k, row) in self.rows.iter().enumerate() {
+        let (len, (blocks, last)) = (self.rows.len(), self.rows.as_chunks::<BLOCK>());
+        vectorized!(|simd| {
+            for (first, rows) in (0..).step_by(BLOCK).zip(blocks) {
+                for vector in vectors.iter_mut() {
+                    let (head, rest) = vector[first..len].split_at_mut(BLOCK);
+                    solve_head(head, rows);
+                    subtract(simd, rest, head, rows);
+                }
+            }
             for vector in vectors.iter_mut() {
-                vector[k] /= row[0];
-                let (done, rest) = vector[..self.rows.len()].split_at_mut(k + 1);
-                subtract(simd, rest, done[k], &row[1..]);
+                solve_head(&mut vector[len - last.len()..len], last);
             }
         });
     }

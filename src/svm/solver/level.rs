@@ -233,9 +233,12 @@ impl<'a, T: Real> Level<'a, T> {
             Level { variables, rows, freedom, working: Vec::new(), square: self.square, gain: 0.0 };
         // Applying its change here can take several times as long as finding it, and must fit the time too.
         run.with_share_of_time(1 + repayment, |run| smaller.solve(run, None, Goal::Gap(target)))?;
-        let (before, after) = (&self.variables.b, &smaller.variables.b);
+        let (after, touched) = (std::mem::take(&mut smaller.variables.b), smaller.rows.cache_touched());
+        drop(smaller);
+        self.rows.note_cache_lent(touched);
+        let before = &self.variables.b;
         let moved = job.filter(after.len(), |index| after[index] != before[members[index] as usize])?;
-        Ok((job.gather(&members, &moved)?, job.gather(after, &moved)?))
+        Ok((job.gather(&members, &moved)?, job.gather(&after, &moved)?))
     }
 
     /// Sets some variables and updates every g. Returns the columns that changed, and by how much.

@@ -211,6 +211,14 @@ impl<'a, T: Real> KernelRows<'a, T> {
         }
     }
 
+    pub fn cache_touched(&self) -> usize {
+        self.cache.as_ref().map_or(0, Cache::touched)
+    }
+
+    pub fn note_cache_lent(&mut self, touched: usize) {
+        self.cache.iter_mut().for_each(|cache| cache.note_lent(touched));
+    }
+
     pub fn is_costly(&self) -> bool {
         is_costly(self.gram.shape())
     }

@@ -1,24 +1,14 @@
 //! A kernel matrix that is computed once, for many solves on the same samples.
 
-use super::train::Training;
-use crate::kernel::{Block, Columns, Gram, Shape, Window, gather, pieces};
+use super::{Block, Columns, Gram, Grams, Shape, Window, gather, pieces};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
-const BAND: usize = 96;
+const BAND: usize = 48;
 
-/// What the matrix is for.
-#[derive(Clone, Copy)]
-pub enum Reuse {
-    /// A few long solves, which do best with their own rows side by side in the solver's cache.
-    Path,
-    /// Many short solves, none of which would repay filling that cache.
-    Refits,
-}
-
-/// The distinct samples, class after class, so that a pair's columns lie together.
+/// Some samples' matrix, in their order.
 struct Stored<T> {
     values: Buffer<T>,
     stride: usize,
@@ -29,32 +19,26 @@ struct Stored<T> {
 /// Some samples, by position.
 struct Chosen<'a, Of>(&'a Of, Vec<u32>);
 
-impl Training<'_> {
-    /// Stores the matrix if that pays and it fits in `bytes`, which the solver's cache then lacks.
-    pub(super) fn store_kernel(&mut self, job: Job, bytes: usize, reuse: Reuse) -> Result<()> {
-        // In vector instructions per vector of values: from where storing pays, and what the solver is told.
-        let (least_cost, cost) = match reuse {
-            Reuse::Path => (192, 64),
-            Reuse::Refits => (64, 32),
-        };
-        let samples: Vec<u32> = self.classes.iter().flat_map(|class| &class.distinct).copied().collect();
-        let (shape, stride) = (self.grams.double.shape(), samples.len().next_multiple_of(PANEL));
-        let needed = (samples.len() * (size_of::<f64>() + size_of::<f32>())).saturating_mul(stride);
-        if shape.cost < least_cost || shape.is_linear || needed > bytes {
-            return Ok(());
-        }
-        let values = symmetric(job, &*self.grams.double, &samples, stride)?;
-        let mut position_of = vec![0; self.set.targets.len()];
-        (0..).zip(&samples).for_each(|(position, &sample)| position_of[sample as usize] = position);
-        if let Some(single) = &mut self.grams.single {
+impl Grams<'_> {
+    /// The bytes that [`Self::store`] takes at most.
+    pub fn stored_bytes(len: usize) -> usize {
+        (len * (size_of::<f64>() + size_of::<f32>())).saturating_mul(len.next_multiple_of(PANEL))
+    }
+
+    /// Computes the matrix on `samples`, which are then the only ones to ask for. It claims the given cost.
+    pub fn store(&mut self, job: Job, samples: &[u32], cost: usize) -> Result<()> {
+        let stride = samples.len().next_multiple_of(PANEL);
+        let values = symmetric(job, &*self.double, samples, stride)?;
+        let mut position_of = vec![0; samples.iter().max().map_or(0, |&last| last as usize + 1)];
+        (0..).zip(samples).for_each(|(position, &sample)| position_of[sample as usize] = position);
+        if let Some(single) = &mut self.single {
             // Rounded values are at least as accurate as the computed ones that the error bounds describe.
-            let mut rounded = Buffer::zeroed(values.len())?;
-            rounded.iter_mut().zip(values.iter()).for_each(|(rounded, &value)| *rounded = value as f32);
+            let (mut rounded, exact) = (Buffer::zeroed(values.len())?, &*values);
+            job.update(&mut rounded, |index, rounded| *rounded = exact[index] as f32)?;
             single.gram =
                 Box::new(Stored { values: rounded, stride, position_of: position_of.clone(), cost });
         }
-        self.grams.double = Box::new(Stored { values, stride, position_of, cost });
-        self.limits.cache_bytes = self.limits.cache_bytes.min(bytes - needed);
+        self.double = Box::new(Stored { values, stride, position_of, cost });
         Ok(())
     }
 }
