@@ -5,6 +5,7 @@ use super::gather;
 use super::survey::{Lattice, Survey};
 use crate::matrix::{Buffer, Rows, Samples, SparseRows, fault_in};
 use crate::runtime::{Job, Result};
+use crate::simd::tile::growth;
 use crate::simd::{Lane, Path, Real};
 use crate::vectorized;
 
@@ -69,7 +70,8 @@ impl Frame {
         // Centring must save the linear kernel more than a digit.
         let centre_dots = centre_dots && survey.about_zero.mean > 16.0 * survey.about_centre.mean;
         let expands = is_distance || leaf.measure() == Measure::Dot;
-        let frame = |layout, terms: f64, cost| Self {
+        let (dense_growth, sparse_growth) = (growth(survey.n_features), survey.nonzeros.sqrt());
+        let frame = |layout, growth: f64, cost| Self {
             leaf: leaf.clone(),
             layout,
             measure: if expands { Measure::Dot } else { leaf.measure() },
@@ -77,29 +79,29 @@ impl Frame {
             scales: leaf.weights().map(|weights| weights.iter().map(|weight| weight.sqrt()).collect()),
             arithmetic: Arithmetic {
                 rounding: T::ROUNDING,
-                growth: 4.0 + terms.sqrt(),
+                growth: 4.0 + growth,
                 n_features: survey.n_features,
             },
             cost,
         };
         if let Leaf::Local(locality) = leaf {
-            return frame(Layout::Dense, width, locality.cost());
+            return frame(Layout::Dense, dense_growth, locality.cost());
         }
         let merging = 256.0 * survey.nonzeros;
         let mut best = match &survey.centre {
             None => frame(
                 Layout::Wide,
-                survey.nonzeros,
+                sparse_growth,
                 if expands { 64.0 + 2.0 * survey.nonzeros } else { merging },
             ),
-            Some(_) if !expands => frame(Layout::Dense, width, 3.0 * width),
+            Some(_) if !expands => frame(Layout::Dense, dense_growth, 3.0 * width),
             Some(centre) => {
                 let centre = (is_distance || centre_dots).then(|| centre.clone());
-                Self { centre, ..frame(Layout::Dense, width, width) }
+                Self { centre, ..frame(Layout::Dense, dense_growth, width) }
             }
         };
         if expands && survey.centre.is_some() && !centre_dots {
-            let mut others = vec![frame(Layout::SparseRows, survey.nonzeros, SPARSE_STEP * survey.nonzeros)];
+            let mut others = vec![frame(Layout::SparseRows, sparse_growth, SPARSE_STEP * survey.nonzeros)];
             let usable =
                 |lattice: &Lattice| lattice.is_exact_in::<T>() && (is_distance || lattice.low == 0.0);
             if let (Some(lattice), Some(step)) = (lattice.filter(usable), byte_step::<T>()) {

@@ -6,7 +6,7 @@ use super::{Buffer, Panels, SparseRows};
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
 use crate::simd::tile::{self, Line, PANEL, Step};
-use crate::simd::{Lane, Real, Vector};
+use crate::simd::{Lane, Real, Vector, lanes, load};
 use crate::vectorized;
 
 pub enum Rows<W> {
@@ -74,6 +74,20 @@ impl<W: Lane> Rows<W> {
         for start in columns.clone().step_by(PANEL) {
             let (panel, offset) = (panels.panel(start / PANEL), start - columns.start);
             match self {
+                &Self::Dense { ref values, depth } if depth > tile::DEEP => {
+                    let (values, width) =
+                        (&values[rows.start * depth..rows.end * depth], PANEL.min(columns.end - start));
+                    let (sums, lanes) = (tile::deep(step, values, panel, width), lanes::<S, W>(simd));
+                    for (i, line) in sums.iter().enumerate() {
+                        for j in (0..width).step_by(4 * lanes) {
+                            let mut vectors = [load(simd, line); 4];
+                            for (v, vector) in vectors.iter_mut().enumerate() {
+                                *vector = load(simd, &line[j + v * lanes..]);
+                            }
+                            finish(i, offset + j, &vectors);
+                        }
+                    }
+                }
                 &Self::Dense { ref values, depth } => {
                     let values = &values[rows.start * depth..];
                     tile::dense(

@@ -4,12 +4,17 @@
 //! bits wherever it stands.
 
 use super::prelude::*;
-use super::{Lane, Real, Vector, lanes, load, splat};
+use super::{Lane, Real, Vector, lanes, load, splat, store};
+use crate::vectorized;
 
 /// Samples per panel.
 pub const PANEL: usize = 64;
 /// Rows per full tile: with four vectors of columns, 24 of 32 registers; with two, 12 of 16.
 pub const ROWS: usize = 6;
+
+/// More features than this are summed in layers.
+pub const DEEP: usize = 1024;
+const LAYER: usize = 512;
 
 /// One feature of the samples in a panel.
 pub type Line<W> = [W; PANEL];
@@ -78,6 +83,61 @@ pub fn dense<'a, S: Simd, W: Lane>(
         sweep::<S, W, 4>(simd, step, n_rows, row, panel, width, finish);
     } else {
         sweep::<S, W, 2>(simd, step, n_rows, row, panel, width, finish);
+    }
+}
+
+/// The sums of [`dense`] for consecutive rows of more than [`DEEP`] features, a line per row.
+///
+/// They are formed a layer of features at a time, which stays in the second-level cache while all rows pass
+/// over it. Adding up layers also rounds less than one long sum.
+pub fn deep<W: Lane>(step: impl Step<W>, rows: &[W], panel: &[Line<W>], width: usize) -> Vec<Line<W>> {
+    let depth = panel.len();
+    let mut totals = vec![[W::default(); PANEL]; rows.len() / depth];
+    vectorized!(|simd| for (first, layer) in (0..).step_by(LAYER).zip(panel.chunks(LAYER)) {
+        dense(
+            simd,
+            Later(first, step),
+            totals.len(),
+            #[inline(always)]
+            |i| &rows[i * depth + first..],
+            layer,
+            width,
+            #[inline(always)]
+            |i, j, sums| {
+                let lanes = lanes::<_, W>(simd);
+                for (totals, &sum) in totals[i][j..].chunks_exact_mut(lanes).zip(sums) {
+                    store(load(simd, totals) + sum, totals);
+                }
+            },
+        );
+    });
+    totals
+}
+
+/// The error of a dense sum of this many terms, in roundings, if it grows with the root of their number.
+pub fn growth(depth: usize) -> f64 {
+    if depth > DEEP {
+        (LAYER as f64).sqrt() + (depth as f64 / LAYER as f64).sqrt()
+    } else {
+        (depth as f64).sqrt()
+    }
+}
+
+/// A step whose features are counted from some later one.
+#[derive(Clone, Copy)]
+struct Later<Inner>(usize, Inner);
+
+impl<W: Lane, Inner: Step<W>> Step<W> for Later<Inner> {
+    #[inline(always)]
+    fn add<S: Simd>(
+        self,
+        simd: S,
+        feature: usize,
+        sum: Vector<S, W>,
+        x: Vector<S, W>,
+        z: Vector<S, W>,
+    ) -> Vector<S, W> {
+        self.1.add(simd, self.0 + feature, sum, x, z)
     }
 }
 

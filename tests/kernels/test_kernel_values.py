@@ -24,6 +24,8 @@ def samples(kind, n, seed=0):
     X = {
         "narrow": lambda: rng.random((n, 3)),
         "dense": lambda: rng.random((n, 67)),
+        "deep": lambda: rng.random((n, 1100)),
+        "deep pixels": lambda: rng.integers(0, 256, (n, 4200)) / 255,
         "pixels": lambda: rng.integers(0, 256, (n, 250)) / 255,
         "counts": lambda: rng.integers(0, 4, (n, 37)).astype(float),
         "raised counts": lambda: rng.integers(0, 4, (n, 37)) + 2.5,
@@ -38,7 +40,7 @@ def samples(kind, n, seed=0):
     return X
 
 
-KINDS = ["narrow", "dense", "pixels", "counts", "raised counts", "bits", "sparse", "wide", "text"]
+KINDS = ["narrow", "dense", "pixels", "counts", "raised counts", "bits", "sparse", "wide", "text", "deep"]
 
 
 def all_kernels(X):
@@ -85,7 +87,8 @@ def test_every_kernel_conforms(kind, dtype):
 
 @pytest.mark.parametrize("dtype", TOLERANCE)
 @pytest.mark.parametrize(
-    ("kind", "n"), [("narrow", 601), ("dense", 421), ("pixels", 421), ("wide", 1100), ("text", 1100)]
+    ("kind", "n"),
+    [("narrow", 601), ("dense", 421), ("pixels", 421), ("wide", 1100), ("text", 1100), ("deep pixels", 100)],
 )
 def test_many_bands_give_the_same_bits_on_any_number_of_threads(kind, n, dtype):
     X = samples(kind, n).astype(dtype)

@@ -43,6 +43,16 @@ def test_objectives_agree_with_libsvm(model, kernel, n):
     assert_allclose(getattr(ours, method)(X), getattr(theirs, method)(X), atol=2e-2, rtol=1e-3)
 
 
+@each_kind
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("n", [60, 300])
+def test_wide_problems_on_a_stored_matrix_are_certified(model, kernel, n):
+    X, y = problem_for(model, n, n_features=200)
+    # Targets this large keep NuSVR's tube open, so that its variables are unique.
+    X, y = X + 3, 100 * y
+    assert_certified(clone(model).set_params(kernel=kernel).fit(X, y), X, y)
+
+
 def test_a_case_worked_by_hand():
     model = SVC(kernel="linear", C=np.inf).fit([[0.0], [4.0], [9.0]], [0, 1, 1])
     assert_allclose([*model.coef_[0], *model.intercept_], [0.5, -1])
