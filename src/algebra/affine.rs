@@ -19,6 +19,8 @@ const HEIGHT: usize = 8 * ROWS;
 const CACHED: usize = 2048;
 /// The least multiply-adds in a task.
 const TASK: usize = 1 << 18;
+/// So few functions would leave most of a tile idle, and are plain dot products.
+const FEW: usize = 2;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Output {
@@ -43,7 +45,7 @@ pub struct Affine {
     width: usize,
     stride: usize,
     groups: Vec<Vec<Strip>>,
-    /// As `[strip][input][column]`.
+    /// As `[strip][input][column]`, or as `[function][input]` if there are no strips.
     weights: Buffer<f64>,
     offsets: Buffer<f64>,
 }
@@ -59,8 +61,9 @@ impl Affine {
             "the model's weights, offsets and origin do not match in shape"
         );
         let (stride, mut len, mut groups) = (width.max(1).next_multiple_of(ALIGNMENT), 0, Vec::new());
+        let is_plain = n_groups == 1 && (1..=FEW).contains(&width) && depth == origin.len();
         for group in weights.outer_iter() {
-            let strips = pieces(0..stride, STRIP).map(|columns| {
+            let strips = pieces(0..if is_plain { 0 } else { stride }, STRIP).map(|columns| {
                 let own = group.slice(s![columns.start..width.min(columns.end), ..]);
                 let is_used = |&input: &usize| own.column(input).iter().any(|&weight| weight != 0.0);
                 let end = (0..depth).rfind(is_used).map_or(0, |last| last + 1);
@@ -70,7 +73,11 @@ impl Affine {
             });
             groups.push(strips.collect::<Vec<_>>());
         }
-        let (mut packed, mut padded) = (Buffer::zeroed(len)?, Buffer::zeroed(n_groups * stride)?);
+        let mut packed = Buffer::zeroed(if is_plain { weights.len() } else { len })?;
+        let mut padded = Buffer::zeroed(n_groups * stride)?;
+        if is_plain {
+            packed.iter_mut().zip(&weights).for_each(|(to, from)| *to = *from);
+        }
         for (group, strips) in groups.iter().enumerate() {
             padded[group * stride..].iter_mut().zip(offsets.row(group)).for_each(|(to, from)| *to = *from);
             for Strip { columns, inputs, start } in strips {
@@ -105,6 +112,12 @@ impl Affine {
         let (band, is_finite) = (height * TASK.div_ceil(height * self.cost()), AtomicBool::new(true));
         let bands = pieces(0..samples.n_rows(), band).zip(out.chunks_mut(band * n_outputs));
         job.for_each_with(bands, <[Buffer<f64>; 2]>::default, |[inputs, values], (rows, out)| {
+            if self.groups[0].is_empty() {
+                if !self.dots(samples, rows, inputs.at_least(expected)?, output, out) {
+                    is_finite.store(false, Relaxed);
+                }
+                return Ok(());
+            }
             let inputs = inputs.at_least(height * self.depth + expected)?;
             let values = values.at_least(height * self.stride)?;
             for (rows, out) in pieces(rows, height).zip(out.chunks_mut(height * n_outputs)) {
@@ -116,6 +129,37 @@ impl Affine {
             Ok(())
         })?;
         if is_finite.into_inner() { Ok(()) } else { samples.check_finite(job, "X") }
+    }
+
+    /// Evaluates a few functions row by row, and returns whether the results are finite.
+    fn dots(
+        &self,
+        samples: Samples,
+        rows: Range<usize>,
+        spare: &mut [f64],
+        output: Output,
+        out: &mut [f64],
+    ) -> bool {
+        let (origin, weights, offsets) = (&self.origin[..], &*self.weights, &*self.offsets);
+        let (n_outputs, mut is_finite) = (self.n_outputs(output), true);
+        out.fill(0.0);
+        vectorized!(|simd| for (function, weights) in weights.chunks(origin.len()).enumerate() {
+            // The first of two classes scores zero, but some function must look at the rows.
+            let is_constant = function + 1 < self.width && weights.iter().all(|&weight| weight == 0.0);
+            for (row, out) in rows.clone().zip(out.chunks_exact_mut(n_outputs)) {
+                let product = match samples.row(row) {
+                    _ if is_constant => 0.0,
+                    Row::Dense32(values) => dot(simd, values, origin, weights),
+                    row => dot(simd, row.to_dense(spare), origin, weights),
+                };
+                is_finite &= product.abs() < f64::INFINITY;
+                match output {
+                    Output::Values => out[function] = product + offsets[function],
+                    Output::SquaredLengths => out[0] += (product + offsets[function]).powi(2),
+                }
+            }
+        });
+        is_finite
     }
 
     /// Writes the rows' inputs, and returns whether the rows are finite. `inputs` ends with a spare row.
@@ -178,4 +222,24 @@ fn centre<T: Real>(values: &[T], origin: &[f64], line: &mut [f64]) -> bool {
         *moved = value.widen() - origin;
     }
     is_finite
+}
+
+/// (values - origin) . weights
+#[inline(always)]
+fn dot<S: Simd, T: Real>(simd: S, values: &[T], origin: &[f64], weights: &[f64]) -> f64 {
+    let (lanes, zero) = (lanes::<S, f64>(simd), splat(simd, 0.0_f64));
+    let (origin, weights, mut sums, mut start) =
+        (&origin[..values.len()], &weights[..values.len()], [zero; 2], 0);
+    while start + lanes <= values.len() {
+        let mut wide = [0.0; ALIGNMENT];
+        for (wide, value) in wide.iter_mut().zip(&values[start..][..lanes]) {
+            *wide = value.widen();
+        }
+        let moved = load(simd, &wide) - load(simd, &origin[start..]);
+        // Two chains, so that each addition need not wait for the last.
+        sums = [sums[1], f64::fma::<S>(moved, load(simd, &weights[start..]), sums[0])];
+        start += lanes;
+    }
+    let rest = (start..values.len()).map(|index| (values[index].widen() - origin[index]) * weights[index]);
+    (sums[0] + sums[1]).reduce_sum() + rest.sum::<f64>()
 }

@@ -71,7 +71,7 @@ impl Sums {
         let parts: Vec<_> = rows.chunks(PART * blocks.len()).collect();
         let partials = job.map(0..blocks.len() * parts.len(), |task| {
             let (left, right) = &blocks[task / parts.len()];
-            Ok(design.block(parts[task % parts.len()], left, right))
+            design.block(parts[task % parts.len()], left, right)
         })?;
         job.for_each(pieces(0..size, LINES).zip(self.values.chunks_mut(LINES * width)), |(lines, sums)| {
             for ((left, right), partials) in blocks.iter().zip(partials.chunks(parts.len().max(1))) {
@@ -111,9 +111,9 @@ struct Design<'a> {
 
 impl Design<'_> {
     /// The weighted products of two ranges of columns, in lines of whole strips.
-    fn block(&self, rows: &[(usize, f64)], left: &Range<usize>, right: &Range<usize>) -> Buffer<f64> {
+    fn block(&self, rows: &[(usize, f64)], left: &Range<usize>, right: &Range<usize>) -> Result<Buffer<f64>> {
         let (stride, area) = (right.len().next_multiple_of(STRIP), DEPTH.min(rows.len()) * STRIP);
-        let mut sums = Buffer::small(left.len() * stride);
+        let mut sums = Buffer::zeroed(left.len() * stride)?;
         let [mut weighted, mut plain] =
             [left, right].map(|side| Buffer::small(side.len().div_ceil(STRIP) * area));
         for rows in rows.chunks(DEPTH) {
@@ -151,7 +151,7 @@ impl Design<'_> {
                 }
             );
         }
-        sums
+        Ok(sums)
     }
 
     /// Writes some columns as `[strip][row][column]`.

@@ -11,6 +11,7 @@ use super::arrays::{SamplesArgument, empty_matrix};
 use super::jobs;
 use crate::algebra::{self, Direction, Output, sign};
 use crate::ensure;
+use crate::runtime::reserved;
 
 type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
@@ -30,7 +31,9 @@ impl Affine {
         offsets: PyReadonlyArray2<f64>,
         origin: PyReadonlyArray1<f64>,
     ) -> PyResult<Self> {
-        Ok(Self(algebra::Affine::new(weights.as_array(), offsets.as_array(), origin.as_array().to_vec())?))
+        let mut copy = reserved(origin.as_array().len())?;
+        copy.extend(origin.as_array());
+        Ok(Self(algebra::Affine::new(weights.as_array(), offsets.as_array(), copy)?))
     }
 
     /// Every function of each sample, group after group.
@@ -106,7 +109,7 @@ impl NormalEquations {
                     && labels.is_none_or(|(labels, _)| labels.len() == band.nrows()),
                 "the targets or the weights do not match the band"
             );
-            let mut rows = Vec::with_capacity(weights.len());
+            let mut rows = reserved(weights.len())?;
             rows.extend(weights.iter().copied().enumerate().filter(|&(_, weight)| weight != 0.0));
             sums.add(job, band, &rows, &|row, first, out| {
                 let targets = (first..).zip(out).zip(&shift[first..]);

@@ -13,14 +13,17 @@ from kernelrs._validation import to_core
 pytestmark = pytest.mark.simd
 
 
-@pytest.mark.parametrize(("n", "d", "k"), [(1, 1, 1), (7, 3, 0), (13, 9, 33), (101, 70, 70), (3000, 40, 17)])
+@pytest.mark.parametrize(
+    ("n", "d", "k"), [(1, 1, 1), (7, 3, 0), (13, 9, 33), (101, 70, 70), (3000, 40, 17), (9000, 21, 2)]
+)
 @pytest.mark.parametrize("form", [np.asarray, np.float32, sp.csr_array])
 @pytest.mark.parametrize("powers", [1, 2])
-def test_affine_functions(n, d, k, form, powers):
+@pytest.mark.parametrize("groups", [1, 3])
+def test_affine_functions(n, d, k, form, powers, groups):
     rng = np.random.default_rng(n)
-    X, origin, offsets = rng.integers(-2, 3, (n, d)) / 2, rng.normal(size=d), rng.normal(size=(3, k))
-    weights = rng.normal(size=(3, k, powers * d))
-    weights[0], weights[1] = np.tril(weights[0]), np.triu(weights[1])
+    X, origin, offsets = rng.integers(-2, 3, (n, d)) / 2, rng.normal(size=d), rng.normal(size=(groups, k))
+    weights = rng.normal(size=(groups, k, powers * d))
+    weights[:1], weights[1:2] = np.tril(weights[:1], -1), np.triu(weights[1:2])
     inputs = np.hstack([(X - origin) ** (1 + power) for power in range(powers)])
     expected = np.einsum("gkd,nd->ngk", weights, inputs) + offsets
     functions, samples = _core.Affine(weights, offsets, origin), to_core(form(X))

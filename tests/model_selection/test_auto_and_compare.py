@@ -5,8 +5,11 @@ import pandas as pd
 import pytest
 import scipy.sparse as sp
 from sklearn.datasets import load_diabetes
+from sklearn.feature_selection import SelectKBest
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import cross_val_score
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from svm_reference import blobs, wave
 
@@ -114,3 +117,14 @@ def test_a_model_that_fails_is_a_row():
 )
 def test_whole_numbers_are_not_always_classes(y, task):
     assert judge_task(*np.unique(y, return_counts=True)) == task
+
+
+def test_a_preprocessor_is_fitted_within_each_fold():
+    # Chosen on all rows, twenty of these columns would seem to predict the labels.
+    X, y = np.random.default_rng(0).normal(size=(60, 1000)), np.arange(60) % 2
+    X[0, 0] = np.nan
+    steps = make_pipeline(SimpleImputer(), SelectKBest(k=20))
+    model = AutoSVC(preprocessor=steps, cv=3).fit(pd.DataFrame(X), y)
+    [result] = compare(X, y, models={"svm": SVC()}, preprocessor=steps, cv=3)
+    assert max(model.best_score_, result.score) < 0.75 < 0.9 < model.score(X, y)
+    assert not hasattr(steps[0], "statistics_")

@@ -6,15 +6,18 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kernelrs import _core
+from kernelrs._labels import encode_labels
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, encode_labels, validate_target
+from kernelrs._validation import Doubles, validate_target
 
 
 def class_labels(
     estimator: Any, y: ArrayLike | None, n_samples: int
 ) -> tuple[NDArray[Any], NDArray[np.intp]]:
     """The sorted classes, of which there must be two or more, and each label's position among them."""
-    classes, labels = encode_labels(validate_target(estimator, y, n_samples))
+    classes, labels = encode_labels(
+        validate_target(estimator, y, n_samples), getattr(estimator, "n_jobs", None)
+    )
     if len(classes) < 2:
         raise ValueError(f"{type(estimator).__name__} needs at least two classes, but y has only one class.")
     return classes, labels

@@ -6,14 +6,13 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from kernelrs._algebra.covariance import class_priors, class_rows
 from kernelrs._algebra.scores import class_labels
 from kernelrs._parameters import Rule
 from kernelrs._validation import Doubles, MatrixLike, validate_samples
 from kernelrs.bayes._rule import BayesRule
-from kernelrs.kernels._bound import dense_doubles
+from kernelrs.kernels._bound import dense_doubles, take_rows
 
 
 def _log_density_of(density: Any) -> Any:
@@ -63,26 +62,31 @@ class BayesClassifier(BayesRule):
             self.classes_, labels = class_labels(self, y, len(samples))
             self.priors_ = class_priors(self.priors, np.bincount(labels).astype(np.float64))
             self.densities_ = [
-                clone(density).fit(samples[rows]) if hasattr(density, "score_samples") else density
+                clone(density).fit(take_rows(samples, rows)) if hasattr(density, "score_samples") else density
                 for density, rows in zip(self._one_per_class(), class_rows(labels), strict=True)
             ]
         return self
 
     def log_likelihood(self, X: MatrixLike) -> Doubles:
         """ln p(x | class), of shape (n_samples, n_classes)."""
-        check_is_fitted(self)
+        densities = self._handle()
         samples = dense_doubles(validate_samples(self, X, reset=False))
         likelihoods = np.empty((len(samples), len(self.classes_)))
-        for column, label, density in zip(likelihoods.T, self.classes_, self.densities_, strict=True):
+        for column, label, density in zip(likelihoods.T, self.classes_, densities, strict=True):
             if getattr(density, "dim", samples.shape[1]) != samples.shape[1]:
                 raise ValueError(f"The density of class {label} has {density.dim} features, unlike X.")
             values = np.asarray(_log_density_of(density)(samples), dtype=np.float64)
             if values.size not in (len(samples), samples.size) or np.isnan(values).any():
                 raise ValueError(f"The density of class {label} must give one number, not NaN, per sample.")
-            values = values.reshape(len(samples), -1)
-            # One impossible feature outweighs another's pole.
-            column[:] = np.where(np.isneginf(values).any(axis=1, keepdims=True), -np.inf, values).sum(axis=1)
+            if values.size > len(samples):
+                values = values.reshape(samples.shape)
+                # One impossible feature outweighs another's pole.
+                values = np.where(np.isneginf(values).any(axis=1, keepdims=True), -np.inf, values).sum(axis=1)
+            column[:] = values.ravel()
         return likelihoods
+
+    def _build_handle(self) -> list[Any]:
+        return self.densities_
 
     def _one_per_class(self) -> list[Any]:
         classes, densities = self.classes_.tolist(), self.densities

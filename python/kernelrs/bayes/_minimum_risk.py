@@ -5,7 +5,6 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
-from sklearn.utils.validation import check_is_fitted
 
 from kernelrs._parameters import Rule
 from kernelrs._validation import Doubles, MatrixLike, finite_doubles, validate_target
@@ -19,9 +18,9 @@ class MinimumRiskClassifier(Wrapper):
     ----------
     estimator : classifier with `predict_proba`
         Its probabilities should be calibrated. Wrap it in `FrozenEstimator` if it is already fitted.
-    loss : array-like of shape (n_classes, n_classes) or (n_classes + 1, n_classes), default=0/1 loss
-        `loss[action, truth]`, both in the order of the sorted classes. An extra last row is the loss of
-        rejecting the sample.
+    loss_matrix : array-like of shape (n_classes, n_classes) or (n_classes + 1, n_classes)
+        `loss_matrix[action, truth]`, both in the order of the sorted classes. An extra last row is the
+        loss of rejecting the sample. The default is 0/1 loss.
     reject_label : default=-1
         What `predict` gives for a rejected sample. It must not be a class.
 
@@ -30,17 +29,19 @@ class MinimumRiskClassifier(Wrapper):
     estimator_ : classifier
     classes_ : ndarray of shape (n_classes,)
     actions_ : ndarray of shape (n_actions,)
-        The classes, and then `reject_label` if `loss` has a row for it.
-    loss_ : ndarray of shape (n_actions, n_classes)
+        The classes, and then `reject_label` if `loss_matrix` has a row for it.
+    loss_matrix_ : ndarray of shape (n_actions, n_classes)
     """
 
     _rules: ClassVar = {
         "estimator": Rule("a classifier with predict_proba", lambda value: hasattr(value, "predict_proba"))
     }
 
-    def __init__(self, estimator: Any, loss: ArrayLike | None = None, *, reject_label: Any = -1) -> None:
+    def __init__(
+        self, estimator: Any, loss_matrix: ArrayLike | None = None, *, reject_label: Any = -1
+    ) -> None:
         self.estimator = estimator
-        self.loss = loss
+        self.loss_matrix = loss_matrix
         self.reject_label = reject_label
 
     def fit(self, X: MatrixLike, y: ArrayLike, **fit_params: Any) -> Self:
@@ -48,18 +49,22 @@ class MinimumRiskClassifier(Wrapper):
         with self._fitting():
             self._adopt(clone(self.estimator).fit(X, y, **fit_params))
             size = len(self.classes_)
-            self.loss_ = 1 - np.eye(size) if self.loss is None else finite_doubles(self.loss, "loss").copy()
-            if self.loss_.shape not in ((size, size), (size + 1, size)):
+            self.loss_matrix_ = (
+                1 - np.eye(size)
+                if self.loss_matrix is None
+                else finite_doubles(self.loss_matrix, "loss_matrix").copy()
+            )
+            if self.loss_matrix_.shape not in ((size, size), (size + 1, size)):
                 raise ValueError(
-                    f"loss[action, truth] must have shape {size, size}, or {size + 1, size} with a reject "
-                    f"action. Got {self.loss_.shape}."
+                    f"loss_matrix[action, truth] must have shape {size, size}, or {size + 1, size} with a "
+                    f"reject action. Got {self.loss_matrix_.shape}."
                 )
-            self.actions_ = self.classes_ if len(self.loss_) == size else self._with_reject()
+            self.actions_ = self.classes_ if len(self.loss_matrix_) == size else self._with_reject()
         return self
 
     def conditional_risk(self, X: MatrixLike) -> Doubles:
         """The expected loss of each action, of shape (n_samples, n_actions)."""
-        return np.asarray(self.predict_proba(X) @ self.loss_.T)
+        return np.asarray(self.predict_proba(X) @ self.loss_matrix_.T)
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The action of least risk. A tie goes to the first, and so never to rejection."""
@@ -68,8 +73,7 @@ class MinimumRiskClassifier(Wrapper):
 
     def predict_proba(self, X: MatrixLike) -> Doubles:
         """The wrapped classifier's probabilities, on which the loss has no effect."""
-        check_is_fitted(self)
-        return np.asarray(self.estimator_.predict_proba(X))
+        return np.asarray(self._handle().predict_proba(X))
 
     def mean_loss(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss that the rule's actions incur on labelled samples."""
@@ -78,7 +82,7 @@ class MinimumRiskClassifier(Wrapper):
         if not truths.any(axis=1).all():
             raise ValueError(f"y has labels that are not among the classes {self.classes_.tolist()}.")
         weights = None if sample_weight is None else finite_doubles(sample_weight, "sample_weight")
-        return float(np.average(self.loss_[actions, truths.argmax(axis=1)], weights=weights))
+        return float(np.average(self.loss_matrix_[actions, truths.argmax(axis=1)], weights=weights))
 
     def score(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy, with a rejected sample counted as wrong."""

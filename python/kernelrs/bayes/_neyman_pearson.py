@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 from sklearn.model_selection import StratifiedGroupKFold, check_cv
 from sklearn.utils import _safe_indexing, get_tags, indexable
-from sklearn.utils.validation import check_is_fitted
 
 from kernelrs._algebra.scores import as_decision, class_labels, difference, logarithm
 from kernelrs._parameters import Rule, number
@@ -111,8 +110,7 @@ class NeymanPearsonClassifier(Wrapper):
         return np.asarray(self.classes_.take(np.where(alarms, self._positive, 1 - self._positive)))
 
     def _excess(self, X: MatrixLike) -> Doubles:
-        check_is_fitted(self)
-        return difference(self._score(self.estimator_, X), self.threshold_)
+        return difference(self._score(self._handle(), X), self.threshold_)
 
     def _score(self, model: Any, X: MatrixLike) -> Doubles:
         method = next(name for name in _SCORES if hasattr(model, name))

@@ -16,6 +16,9 @@ class Wrapper(ClassifierMixin, MetaEstimatorMixin, Estimator):
     def _adopt(self, fitted: Any) -> None:
         self.estimator_, self.classes_ = fitted, fitted.classes_
 
+    def _build_handle(self) -> Any:
+        return self.estimator_
+
     @property
     def n_features_in_(self) -> Any:
         return self.estimator_.n_features_in_

@@ -10,6 +10,7 @@ from scipy.linalg import eigh, lapack
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
+from kernelrs._labels import encode_labels
 from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
@@ -17,7 +18,6 @@ from kernelrs._validation import (
     Matrix,
     MatrixLike,
     as_matrix,
-    encode_labels,
     finite_doubles,
     to_core,
     validate_target,

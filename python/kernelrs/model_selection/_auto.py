@@ -15,15 +15,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.pipeline import Pipeline
-from sklearn.utils import check_random_state
+from sklearn.utils import check_random_state, indexable
 
 from kernelrs import _parameters as rules
+from kernelrs._labels import encode_labels
 from kernelrs._progress import Report, progress_bar
 from kernelrs._validation import (
     Doubles,
     Matrix,
     MatrixLike,
-    encode_labels,
     finite_doubles,
     validate_samples,
     validate_target,
@@ -31,12 +31,21 @@ from kernelrs._validation import (
 )
 from kernelrs.kernels import Linear
 from kernelrs.model_selection._engine import CrossValidator
-from kernelrs.model_selection._folds import CV, Data, Split, configured, fit_weighted, make_splits
+from kernelrs.model_selection._folds import (
+    CV,
+    Data,
+    Split,
+    configured,
+    fit_weighted,
+    fitted_head,
+    make_splits,
+)
 from kernelrs.model_selection._scoring import SCORING, Scoring
-from kernelrs.model_selection._standardizer import Standardizer, moments
+from kernelrs.model_selection._standardizer import PREPROCESSOR, Standardizer, moments
 from kernelrs.model_selection._trials import BudgetSpent, Trial, Trials, by_cross_validation
 from kernelrs.model_selection._tuned import Tuned
 from kernelrs.svm import SVC, SVR
+from kernelrs.svm._function_kernel import count
 
 # Each parameter's number of steps from its starting value.
 Point: TypeAlias = tuple[int, ...]
@@ -61,6 +70,8 @@ _DOCUMENTATION = """
         What to maximise. None means {score}.
     cv : int, splitter or iterable, default=5
         A number means shuffled folds{stratified} that keep each of the `groups` together.{more}
+    preprocessor : transformer, default=None
+        Comes before all else, and is fitted within each fold. X is then whatever it takes.
     max_time : float, default=None
         Seconds for the search and the final fit together.
     random_state : int or RandomState, default=0
@@ -73,7 +84,7 @@ _DOCUMENTATION = """
     Attributes
     ----------
     best_estimator_ : Pipeline
-        A `Standardizer` named "scale" and the SVM named "svm", fitted on all rows.
+        A `Standardizer` named "scale" and the SVM named "svm", after any "preprocess", fitted on all rows.
     best_params_ : dict
         The SVM's chosen parameters.
     best_score_ : float
@@ -113,6 +124,7 @@ class _Auto(Tuned):
     _rules: ClassVar = {
         "scoring": SCORING,
         "cv": CV,
+        "preprocessor": PREPROCESSOR,
         "max_time": rules.MAX_TIME,
         "random_state": rules.RANDOM_STATE,
         "n_jobs": rules.N_JOBS,
@@ -126,6 +138,10 @@ class _Auto(Tuned):
     def _start(self, y: NDArray[Any], weights: Doubles) -> tuple[dict[str, float], dict[str, float]]:
         """The starting values of the searched parameters other than gamma, and the fixed ones."""
         raise NotImplementedError
+
+    def _pipeline(self, svm: Any) -> Pipeline:
+        first = [] if self.preprocessor is None else [("preprocess", self.preprocessor)]
+        return Pipeline([*first, ("scale", Standardizer()), ("svm", svm)])
 
     def fit(
         self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None, groups: Any = None
@@ -143,17 +159,15 @@ class _Auto(Tuned):
         """
         with self._fitting(), progress_bar(type(self).__name__, "score", self.verbose) as report:
             began, rng = time.monotonic(), check_random_state(self.random_state)
-            samples = validate_samples(self, X, reset=True)
-            targets, strata = self._targets(validate_target(self, y, samples.shape[0]))
+            samples = validate_samples(self, X, reset=True) if self.preprocessor is None else indexable(X)[0]
+            targets, strata = self._targets(validate_target(self, y, count(samples)))
             weights = validate_weights(sample_weight, len(targets))
             data = Data(samples, targets, None if sample_weight is None else weights)
-            scaled = Standardizer().fit(samples, sample_weight=weights).transform(samples)
+            template = self._template()
             start, fixed = self._start(targets, weights)
             # Weights multiply C. Where they count repeats, the light ones are 1.
             start["C"] /= float(np.quantile(weights[weights > 0], 0.1, method="higher"))
-            start["gamma"] = typical_gamma(scaled, weights, rng)
-            del scaled
-            template = self._template()
+            start["gamma"] = typical_gamma(fitted_head(template[:-1], data)[1].X, weights, rng)
             template[-1].set_params(**fixed)
             self._search(template, start, data, self._stages(data, weights, strata, groups, rng), report)
             model = configured(template, _prefixed(self.best_params_))
@@ -284,6 +298,7 @@ class AutoSVC(ClassifierMixin, _Auto):
         cv: Any = None,
         class_weight: dict[Any, float] | str | None = None,
         probability: bool = False,
+        preprocessor: Any = None,
         max_time: float | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -293,6 +308,7 @@ class AutoSVC(ClassifierMixin, _Auto):
         self.cv = cv
         self.class_weight = class_weight
         self.probability = probability
+        self.preprocessor = preprocessor
         self.max_time = max_time
         self.random_state = random_state
         self.n_jobs = n_jobs
@@ -301,10 +317,10 @@ class AutoSVC(ClassifierMixin, _Auto):
     def _template(self) -> Any:
         shared = ("class_weight", "probability", "random_state", "n_jobs")
         svm = SVC(**{name: getattr(self, name) for name in shared})
-        return Pipeline([("scale", Standardizer()), ("svm", svm)])
+        return self._pipeline(svm)
 
     def _targets(self, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-        return y, encode_labels(y)[1]
+        return y, encode_labels(y, self.n_jobs)[1]
 
     def _start(self, y: NDArray[Any], weights: Doubles) -> tuple[dict[str, float], dict[str, float]]:
         return {"C": 4.0}, {}
@@ -320,6 +336,7 @@ class AutoSVR(RegressorMixin, _Auto):
         *,
         scoring: Any = None,
         cv: Any = None,
+        preprocessor: Any = None,
         max_time: float | None = None,
         random_state: Any = 0,
         n_jobs: int | None = None,
@@ -327,13 +344,14 @@ class AutoSVR(RegressorMixin, _Auto):
     ) -> None:
         self.scoring = scoring
         self.cv = cv
+        self.preprocessor = preprocessor
         self.max_time = max_time
         self.random_state = random_state
         self.n_jobs = n_jobs
         self.verbose = verbose
 
     def _template(self) -> Any:
-        return Pipeline([("scale", Standardizer()), ("svm", SVR(n_jobs=self.n_jobs))])
+        return self._pipeline(SVR(n_jobs=self.n_jobs))
 
     def _targets(self, y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
         return finite_doubles(y, "y"), np.zeros(len(y), np.intp)

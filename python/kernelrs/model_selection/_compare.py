@@ -15,7 +15,7 @@ from kernelrs._validation import MatrixLike
 from kernelrs.model_selection._engine import CrossValidator
 from kernelrs.model_selection._folds import CV, Data, make_splits
 from kernelrs.model_selection._scoring import SCORING, Scoring
-from kernelrs.model_selection._standardizer import Standardizer
+from kernelrs.model_selection._standardizer import PREPROCESSOR, Standardizer
 from kernelrs.model_selection._trials import by_cross_validation
 
 # The dense methods cost the cube of their basis, so they get no more samples than this for one.
@@ -108,6 +108,7 @@ def compare(
     *,
     task: str = "auto",
     models: Mapping[str, Any] | None = None,
+    preprocessor: Any = None,
     scoring: Any = None,
     cv: Any = None,
     groups: Any = None,
@@ -126,6 +127,8 @@ def compare(
         few, or if none is rare.
     models : dict, default=None
         Estimators by name, to run as they are in place of ours.
+    preprocessor : transformer, default=None
+        Comes before all else, and is fitted within each fold. X is then whatever it takes.
     scoring : str or callable, default=None
         None means accuracy, or R^2.
     cv : int, splitter or iterable, default=5
@@ -145,6 +148,7 @@ def compare(
     for name, value, rule in [
         ("task", task, rules.one_of("auto", "classification", "regression")),
         ("models", models, rules.NONE | rules.instance_of(Mapping)),
+        ("preprocessor", preprocessor, PREPROCESSOR),
         ("scoring", scoring, SCORING),
         ("cv", cv, CV),
         ("random_state", random_state, rules.RANDOM_STATE),
@@ -161,8 +165,9 @@ def compare(
     rows = []
     with progress_bar("compare", None, verbose) as report:
         for name, model in models.items():
+            whole = model if preprocessor is None else make_pipeline(preprocessor, model)
             validator = CrossValidator(
-                model, data, splits, Scoring(model, scoring), n_jobs=n_jobs, aside=False
+                whole, data, splits, Scoring(whole, scoring), n_jobs=n_jobs, aside=False
             )
             [(_, trial)] = by_cross_validation(validator)([{}], math.inf)
             error = trial.message if trial.status == "failed" else None

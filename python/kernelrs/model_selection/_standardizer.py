@@ -6,13 +6,17 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.sparsefuncs import mean_variance_axis
-from sklearn.utils.validation import check_is_fitted
 
+from kernelrs import _parameters as rules
 from kernelrs._algebra.covariance import LEAST_SQUARE, refuse_underflow
 from kernelrs._algebra.ridge import EPSILON
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, Matrix, MatrixLike, to_dense, validate_samples, validate_weights
 from kernelrs.kernels._bound import finite_samples
+
+PREPROCESSOR = rules.NONE | rules.Rule(
+    "a transformer", lambda value: hasattr(value, "fit") and hasattr(value, "transform")
+)
 
 
 def _is_sparse(X: Matrix) -> bool:
@@ -76,13 +80,15 @@ class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
 
     def transform(self, X: MatrixLike) -> Any:
         """A scaled copy in float64, which is sparse if both X and the training data are."""
-        check_is_fitted(self)
-        X = finite_samples(validate_samples(self, X, reset=False))
-        if _is_sparse(X) and not self.mean_.any():
-            return type(X)((X.data / self.scale_[X.indices], X.indices.copy(), X.indptr.copy()), X.shape)
-        scaled = to_dense(X) - self.mean_
-        scaled /= self.scale_
+        (mean, scale), X = self._handle(), finite_samples(validate_samples(self, X, reset=False))
+        if _is_sparse(X) and not mean.any():
+            return type(X)((X.data / scale.take(X.indices), X.indices.copy(), X.indptr.copy()), X.shape)
+        scaled = to_dense(X) - mean
+        scaled /= scale
         return scaled
+
+    def _build_handle(self) -> tuple[Doubles, Doubles]:
+        return self.mean_, self.scale_
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

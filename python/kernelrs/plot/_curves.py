@@ -37,7 +37,7 @@ def loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
 
 
 def bayes_risk(
-    model: Any, X: MatrixLike, y: ArrayLike, *, loss: ArrayLike | None = None, ax: Axes | None = None
+    model: Any, X: MatrixLike, y: ArrayLike, *, loss_matrix: ArrayLike | None = None, ax: Axes | None = None
 ) -> Axes:
     """Draws the mean loss of choosing the second class where its probability exceeds a threshold.
 
@@ -47,15 +47,15 @@ def bayes_risk(
     ----------
     model : fitted classifier of two classes, with `predict_proba`
     X, y : labelled samples that the model has not seen
-    loss : array-like of shape (2, 2), default=the model's `loss_`, or else 0/1 loss
-        `loss[action, truth]`, as in `MinimumRiskClassifier`.
+    loss_matrix : array-like of shape (2, 2), default=the model's `loss_matrix_`, or else 0/1 loss
+        `loss_matrix[action, truth]`, as in `MinimumRiskClassifier`.
     ax : Axes, default=a new figure
     """
-    own: Any = getattr(final_estimator(model), "loss_", None)
-    costs = finite_doubles(loss if loss is not None else own if np.ndim(own) == 2 else 1 - np.eye(2), "loss")
+    own: Any = getattr(final_estimator(model), "loss_matrix_", 1 - np.eye(2))
+    costs = finite_doubles(own if loss_matrix is None else loss_matrix, "loss_matrix")
     probabilities = model.predict_proba(X)
     if probabilities.shape[1] != 2 or costs.shape != (2, 2):
-        raise ValueError("bayes_risk needs two classes, and a loss of shape (2, 2).")
+        raise ValueError("bayes_risk needs two classes, and a loss_matrix of shape (2, 2).")
     truths = validate_target(model, y, len(probabilities))
     if not np.isin(truths, model.classes_).all():
         raise ValueError(f"y has labels that are not among the classes {model.classes_.tolist()}.")

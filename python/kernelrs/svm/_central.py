@@ -137,7 +137,7 @@ class CentralSVC(BaseSVC):
         )
         for label in np.unique(labels):
             rows = np.flatnonzero(labels == label)
-            centres = cluster_centers(X[rows], self.n_clusters, weights[rows], random)
+            centres = cluster_centers(X[rows], self.n_clusters, weights[rows], random, self.n_jobs)
             clusters[rows] += search.fit(centres).kneighbors(X[rows], return_distance=False)[:, 0]
         return np.unique(clusters, return_inverse=True)[1]
 

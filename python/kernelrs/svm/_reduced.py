@@ -18,6 +18,7 @@ from kernelrs._algebra.basis import BasisRidge
 from kernelrs._algebra.model import KernelModel, OneAgainstRest
 from kernelrs._algebra.ridge import factorise, squarable
 from kernelrs._algebra.scores import SignedTargets, class_labels
+from kernelrs._labels import class_totals
 from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
@@ -205,7 +206,8 @@ class ReducedSVC(OneAgainstRest):
             weights = validate_weights(sample_weight, X.shape[0])
             self.classes_, labels = class_labels(self, y, len(weights))
             self.class_weight_ = class_weights(self.class_weight, self.classes_, labels, weights)
-            if np.count_nonzero(np.bincount(labels, weights) * self.class_weight_) < 2:
+            totals = class_totals(labels, weights, len(self.classes_), self.n_jobs)
+            if np.count_nonzero(totals * self.class_weight_) < 2:
                 raise ValueError("At least two classes need samples of positive weight; got one class.")
             self._choose_support(X, labels, weights)
             require_square_matrices(len(self.support_), 4, "Use a smaller basis (n_basis).")

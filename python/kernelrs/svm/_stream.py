@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
+from kernelrs._labels import encode_labels
 from kernelrs._progress import Report
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
@@ -19,7 +20,6 @@ from kernelrs._validation import (
     Matrix,
     MatrixLike,
     class_weights,
-    encode_labels,
     to_dense,
     validate_samples,
     validate_target,
@@ -130,7 +130,9 @@ class StreamSVC(BaseSVC):
         count, weights = X.shape[0], validate_weights(sample_weight, X.shape[0])
         y = validate_target(self, y, count)
         # A later label only has to be a known one, which is far cheaper to check.
-        found, labels = (y, np.zeros(1, np.intp)) if count == 1 and not first else encode_labels(y)
+        found, labels = (
+            (y, np.zeros(1, np.intp)) if count == 1 and not first else encode_labels(y, self.n_jobs)
+        )
         if first:
             self.classes_, self.n_samples_seen_ = found if classes is None else np.unique(classes), 0
             if len(self.classes_) < 2:
