@@ -157,7 +157,7 @@ def dense_methods():
     )
     fisher = ours("discriminant_analysis.FisherDiscriminant") | theirs("Linear", svd={}, eigen={})
     yield row("FisherDiscriminant", 10_000, f"{VOTES} transform", fisher, **OTHER_MODEL)
-    fisher = ours("discriminant_analysis.KernelFisherDiscriminant", threshold="means")
+    fisher = ours("discriminant_analysis.KernelFisherDiscriminant", threshold="means", alpha=1e-3)
     builders = fisher | numpy(plain.KernelFisher)
     yield row("KernelFisherDiscriminant", 400, "predict transform", builders, **OTHER_MODEL)
     mixture = GaussianMixture(covariance_type="diag", init_params="random", reg_covar=1e-3, random_state=0)
