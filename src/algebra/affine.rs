@@ -21,6 +21,8 @@ const CACHED: usize = 2048;
 const TASK: usize = 1 << 18;
 /// So few functions would leave most of a tile idle, and are plain dot products.
 const FEW: usize = 2;
+/// After meeting a value beyond this, or NaN, a pass leaves the verdict on the samples to `check_finite`.
+const SUSPECT: f64 = 1e100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Output {
@@ -109,12 +111,12 @@ impl Affine {
         }
         let height = if self.offsets.len() > STRIP { HEIGHT } else { CACHED / self.depth / ROWS * ROWS };
         let height = height.clamp(ROWS, HEIGHT).min(samples.n_rows().max(1));
-        let (band, is_finite) = (height * TASK.div_ceil(height * self.cost()), AtomicBool::new(true));
+        let (band, is_sound) = (height * TASK.div_ceil(height * self.cost()), AtomicBool::new(true));
         let bands = pieces(0..samples.n_rows(), band).zip(out.chunks_mut(band * n_outputs));
         job.for_each_with(bands, <[Buffer<f64>; 2]>::default, |[inputs, values], (rows, out)| {
             if self.groups[0].is_empty() {
                 if !self.dots(samples, rows, inputs.at_least(expected)?, output, out) {
-                    is_finite.store(false, Relaxed);
+                    is_sound.store(false, Relaxed);
                 }
                 return Ok(());
             }
@@ -122,16 +124,16 @@ impl Affine {
             let values = values.at_least(height * self.stride)?;
             for (rows, out) in pieces(rows, height).zip(out.chunks_mut(height * n_outputs)) {
                 if !self.stage(samples, rows.clone(), inputs) {
-                    is_finite.store(false, Relaxed);
+                    is_sound.store(false, Relaxed);
                 }
                 self.evaluate(inputs, &mut values[..rows.len() * self.stride], output, out);
             }
             Ok(())
         })?;
-        if is_finite.into_inner() { Ok(()) } else { samples.check_finite(job, "X") }
+        if is_sound.into_inner() { Ok(()) } else { samples.check_finite(job, "X") }
     }
 
-    /// Evaluates a few functions row by row, and returns whether the results are finite.
+    /// Evaluates a few functions row by row, and returns whether no result is suspect.
     fn dots(
         &self,
         samples: Samples,
@@ -141,7 +143,7 @@ impl Affine {
         out: &mut [f64],
     ) -> bool {
         let (origin, weights, offsets) = (&self.origin[..], &*self.weights, &*self.offsets);
-        let (n_outputs, mut is_finite) = (self.n_outputs(output), true);
+        let (n_outputs, mut is_sound) = (self.n_outputs(output), true);
         out.fill(0.0);
         vectorized!(|simd| for (function, weights) in weights.chunks(origin.len()).enumerate() {
             // The first of two classes scores zero, but some function must look at the rows.
@@ -152,23 +154,23 @@ impl Affine {
                     Row::Dense32(values) => dot(simd, values, origin, weights),
                     row => dot(simd, row.to_dense(spare), origin, weights),
                 };
-                is_finite &= product.abs() < f64::INFINITY;
+                is_sound &= product.abs() < SUSPECT;
                 match output {
                     Output::Values => out[function] = product + offsets[function],
                     Output::SquaredLengths => out[0] += (product + offsets[function]).powi(2),
                 }
             }
         });
-        is_finite
+        is_sound
     }
 
-    /// Writes the rows' inputs, and returns whether the rows are finite. `inputs` ends with a spare row.
+    /// Writes the rows' inputs, and returns whether no value is suspect. `inputs` ends with a spare row.
     fn stage(&self, samples: Samples, rows: Range<usize>, inputs: &mut [f64]) -> bool {
-        let (origin, mut is_finite) = (&self.origin[..], true);
+        let (origin, mut is_sound) = (&self.origin[..], true);
         let (inputs, spare) = inputs.split_at_mut(inputs.len() - origin.len());
         vectorized!(|_| for (row, line) in rows.zip(inputs.chunks_mut(self.depth)) {
             let (line, squares) = line.split_at_mut(origin.len());
-            is_finite &= match samples.row(row) {
+            is_sound &= match samples.row(row) {
                 Row::Dense32(values) => centre(values, origin, line),
                 row => centre(row.to_dense(spare), origin, line),
             };
@@ -176,7 +178,7 @@ impl Affine {
                 *square = value * value;
             }
         });
-        is_finite
+        is_sound
     }
 
     fn evaluate(&self, inputs: &[f64], values: &mut [f64], output: Output, out: &mut [f64]) {
@@ -216,12 +218,12 @@ impl Affine {
 
 #[inline(always)]
 fn centre<T: Real>(values: &[T], origin: &[f64], line: &mut [f64]) -> bool {
-    let mut is_finite = true;
+    let mut is_sound = true;
     for ((moved, value), origin) in line.iter_mut().zip(values).zip(origin) {
-        is_finite &= value.abs() < T::infinity();
+        is_sound &= value.abs() < T::of(SUSPECT);
         *moved = value.widen() - origin;
     }
-    is_finite
+    is_sound
 }
 
 /// (values - origin) . weights

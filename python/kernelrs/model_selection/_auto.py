@@ -104,8 +104,8 @@ def typical_gamma(X: Matrix, weights: Doubles, rng: np.random.RandomState) -> fl
     apart = np.triu(squares > 1e-12 * norms)
     if not apart.any():
         return 1.0
-    order = np.argsort(squares[apart])
-    shares = np.cumsum(np.outer(weights[rows], weights[rows])[apart][order])
+    order, relative = np.argsort(squares[apart]), weights[rows] / weights[rows].max()
+    shares = np.cumsum(np.outer(relative, relative)[apart][order])
     return float(1 / squares[apart][order[np.searchsorted(shares, shares[-1] / 2)]])
 
 

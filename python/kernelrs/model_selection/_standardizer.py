@@ -26,6 +26,8 @@ def _is_sparse(X: Matrix) -> bool:
 def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
     """Each column's weighted mean and variance, which is zero for a constant column."""
     shares = weights / weights.sum()
+    if shares.max() > 1 - 1e-12 and np.count_nonzero(weights) > 1:
+        raise ValueError("One sample's weight is so large that the other samples are lost in rounding.")
     with np.errstate(over="ignore", invalid="ignore"):
         if _is_sparse(X):
             mean, variance = mean_variance_axis(X.astype(np.float64, copy=False), 0, weights)
