@@ -1,4 +1,4 @@
-"""Criteria and methods on the IDA sets. Usage: criteria_study.py FOLDER [SPLITS]"""
+"""Criteria and methods on the IDA sets. Usage: criteria_study.py FOLDER [SPLITS [METHOD]]"""
 
 import sys
 from pathlib import Path
@@ -26,7 +26,7 @@ def main():
     n_splits = int(sys.argv[2]) if len(sys.argv) > 2 else None
     sets = [load_splits(Path(sys.argv[1]), name)[:n_splits] for name in IDA]
     print("| criterion | method |", " | ".join(name[4:] for name in IDA), "| mean | fits | seconds |")
-    for criterion, method, loss, fits in ROWS:
+    for criterion, method, loss, fits in (row for row in ROWS if sys.argv[3:] in ([], [row[1]])):
 
         def run(data, criterion=criterion, method=method, loss=loss, fits=fits):
             width = data.X.shape[1]

@@ -1,10 +1,11 @@
-"""The tables of docs/svm_family.md: python benches/svm_family_study.py DATA_FOLDER [STUDY ...]"""
+"""Studies of the SVM family: python benches/svm_family_study.py DATA_FOLDER [STUDY ...]"""
 
 import sys
 import time
 from pathlib import Path
 
 import numpy as np
+from cases.svm_family import REDUCED, reduced_model
 from datasets import load
 
 from kernelrs import kernels as k
@@ -29,6 +30,21 @@ def row(*cells):
 def fit_and_show(label, model, data):
     seconds = timed(model.fit, data.X, data.y)
     row(label, seconds, len(model.support_), 100 * model.score(data.X_test, data.y_test))
+
+
+def reduced(folder):
+    """Each side raises C tenfold while that gains on 2,000 held-out training rows, after fitting 6,000."""
+    for name, n_basis, *_ in REDUCED:
+        X, y, *_ = load(folder, name)
+        train, held = np.split(np.random.default_rng(0).permutation(len(y))[:8000], [-2000])
+        for contestant in ("kernelrs", "sklearn"):
+            scores = {}
+            for C in 10.0 ** np.arange(-1, 7):
+                model = reduced_model(contestant, X, n_basis, C).fit(X[train], y[train])
+                scores[C] = model.score(X[held], y[held])
+                if max(scores, key=scores.get) != C:
+                    break
+            row(name, contestant, max(scores, key=scores.get), 100 * max(scores.values()))
 
 
 def incremental(folder):
@@ -140,7 +156,9 @@ def kernels(folder):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (incremental, online, solvers, central, fuzzy, kernels)}
+    studies = {
+        study.__name__: study for study in (reduced, incremental, online, solvers, central, fuzzy, kernels)
+    }
     for name in sys.argv[2:] or studies:
         print(name)
         studies[name](Path(sys.argv[1]))

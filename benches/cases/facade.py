@@ -101,8 +101,8 @@ GAUSSIAN = {
 }
 
 
-def gaussian(kind, name, rows, step, folder, contestant):
-    X, y, X_test, y_test = load(folder, name, rows)
+def gaussian(kind, name, rows, dtype, step, folder, contestant):
+    X, y, X_test, y_test = load(folder, name, rows).astype(dtype)
     path, parameters = GAUSSIAN[kind][contestant]
     model = estimator(path, **parameters).fit(X, y)
     run = {
@@ -130,6 +130,15 @@ CASES = [
         "kernel PCA", "spam, 200 components", (*ITERATIVE, "sklearn"), partial(kernel_pca, "spam", None, 200)
     ),
     Case("kernel PCA", "letter 1,500, all components", PAIR, partial(kernel_pca, "letter", 1500, None)),
+    Case("kernel PCA", "magic 300, 2 components", PAIR, partial(kernel_pca, "magic", 300, 2), calls=50),
+    Case("kernel PCA", "usps 400, 5 components", PAIR, partial(kernel_pca, "usps", 400, 5), calls=50),
+    Case(
+        "kernel PCA",
+        "magic 500, 10 components",
+        (*PAIR, "sklearn arpack"),
+        partial(kernel_pca, "magic", 500, 10),
+        calls=20,
+    ),
     Case("kernel PCA", "150 rows", PAIR, partial(kernel_pca, "magic", 150, 2), calls=100),
     Case(
         "large kernel PCA", "skin 100,000, 10 components", PAIR[:1], partial(kernel_pca, "skin", 100_000, 10)
@@ -143,15 +152,22 @@ CASES = [
     Case("LS-SVM on a basis", "a9a, 1,000", PAIR, partial(least_squares, "a9a", None, 10.0, 1000)),
     Case("LS-SVM on a basis", "skin, 300", PAIR, partial(least_squares, "skin", None, 10.0, 300)),
     *(
-        Case(kind, f"{title}, {step}", tuple(contestants), partial(gaussian, kind, name, rows, step), calls)
+        Case(
+            kind,
+            f"{title}, {step}",
+            tuple(contestants),
+            partial(gaussian, kind, name, rows, dtype, step),
+            calls,
+        )
         for kind, contestants in GAUSSIAN.items()
-        for title, name, rows, step, calls in [
-            ("usps", "usps", None, "fit", 1),
-            ("usps", "usps", None, "predict", 1),
-            ("letter", "letter", None, "fit", 1),
-            ("letter", "letter", None, "predict", 1),
-            ("150 rows", "magic", 150, "fit", 200),
-            ("letter", "letter", None, "predict one row", 200),
+        for title, name, rows, dtype, step, calls in [
+            ("usps", "usps", None, float, "fit", 1),
+            ("usps", "usps", None, float, "predict", 20),
+            ("usps, float32", "usps", None, np.float32, "predict", 20),
+            ("letter", "letter", None, float, "fit", 1),
+            ("letter", "letter", None, float, "predict", 20),
+            ("150 rows", "magic", 150, float, "fit", 200),
+            ("letter", "letter", None, float, "predict one row", 200),
         ]
     ),
 ]

@@ -6,25 +6,26 @@ import numpy as np
 from datasets import load
 from table import Case, Trial
 
-# The reduced SVM penalises raw coefficients, so it needs a larger C for the same fit.
+# The centres, our C and the peer's, as `svm_family_study.py DATA reduced` chooses them within the training set.
 REDUCED = [("a9a", 500, 1, 1), ("magic", 500, 1e4, 10), ("cod_rna", 300, 1e4, 10), ("pendigits", 300, 30, 10)]
 
 
-def reduced(name, n_basis, our_C, their_C, method, folder, contestant):
-    X, y, X_test, y_test = load(folder, name)
+def reduced_model(contestant, X, n_basis, C):
     gamma = 1 / (X.shape[1] * X.var())
     if contestant == "kernelrs":
         from kernelrs.svm import ReducedSVC
 
-        model = ReducedSVC(n_basis, C=our_C, gamma=gamma, random_state=0)
-    else:
-        from sklearn.kernel_approximation import Nystroem
-        from sklearn.pipeline import make_pipeline
-        from sklearn.svm import LinearSVC
+        return ReducedSVC(n_basis, C=C, gamma=gamma, random_state=0)
+    from sklearn.kernel_approximation import Nystroem
+    from sklearn.pipeline import make_pipeline
+    from sklearn.svm import LinearSVC
 
-        model = make_pipeline(
-            Nystroem(gamma=gamma, n_components=n_basis, random_state=0), LinearSVC(C=their_C)
-        )
+    return make_pipeline(Nystroem(gamma=gamma, n_components=n_basis, random_state=0), LinearSVC(C=C))
+
+
+def reduced(name, n_basis, our_C, their_C, method, folder, contestant):
+    X, y, X_test, y_test = load(folder, name)
+    model = reduced_model(contestant, X, n_basis, our_C if contestant == "kernelrs" else their_C)
     if method == "predict":
         model.fit(X[: 4 * n_basis], y[: 4 * n_basis])
         return Trial(lambda: model.predict(X_test))

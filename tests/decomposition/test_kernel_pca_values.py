@@ -150,7 +150,7 @@ def test_a_model_loads_read_only(kernel, tmp_path):
         ({"kernel": "linear"}, np.nan, "NaN"),
         ({"kernel": "rbf"}, np.inf, "infinity"),
         ({"kernel": "poly", "degree": 9}, 1e100, "Scale the data"),
-        ({"kernel": "linear"}, 1e200, "Scale the data"),
+        ({"kernel": "linear"}, 1e200, "too large"),
         ({"kernel": "precomputed"}, 0, "square"),
     ],
 )

@@ -85,13 +85,14 @@ def test_fuzzy_is_the_weighted_svm_with_input_space_distances(membership):
 
 
 @pytest.mark.parametrize(
-    ("n", "n_classes", "kernel"), [(200, 2, "rbf"), (1500, 3, "rbf"), (1500, 2, "sigmoid")]
+    ("n", "width", "n_classes", "kernel"),
+    [(200, 4, 2, "rbf"), (1500, 4, 3, "rbf"), (1500, 4, 2, "sigmoid"), (900, 20, 3, "rbf")],
 )
-def test_reduced_is_a_linear_svm_on_the_kernel_block(n, n_classes, kernel, monkeypatch):
+def test_reduced_is_a_linear_svm_on_the_kernel_block(n, width, n_classes, kernel, monkeypatch):
     monkeypatch.setattr(
         "kernelrs.svm._reduced.bands", lambda n, *_: (slice(i, i + 97) for i in range(0, n, 97))
     )
-    X, y = blobs(n, 4, n_classes)
+    X, y = blobs(n, width, n_classes)
     weights = np.random.default_rng(0).integers(0, 3, n)
     model = svm.ReducedSVC(20, C=4, kernel=kernel, tol=1e-12, random_state=0).fit(X, y, weights)
     block = naive(model.kernel_, X, model.support_vectors_)

@@ -70,7 +70,7 @@ class BasisRidge:
         kernel_penalty: bool = False,
     ) -> None:
         require_square_matrices(bound.size, 4 if kernel_penalty else 3, "Use a smaller basis (n_basis).")
-        self._bound, self._X, self._targets, self._weights = bound, X, targets, weights
+        (self._bound, self._X), self._targets, self._weights = bound.tabulated(X, threads), targets, weights
         self._total, self._least, self._threads = weights.sum(), 0.0, threads
         self._spectrum: Spectrum | None = None
         # The change of variables that makes P the identity is applied to the sums if they can bear it, and

@@ -14,7 +14,7 @@ from kernelrs._validation import Doubles
 
 EPSILON = float(np.finfo(np.float64).eps)
 # Of matrices with these sides, LAPACK would share the work among threads, and lose by it.
-_UNSHARED = range(64, 384)
+_UNSHARED = range(64, 512)
 # A mean weight this many times the median is what raises the rounding, and not the data.
 _WEIGHT_SPREAD = 1e4
 

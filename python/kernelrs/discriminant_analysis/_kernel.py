@@ -20,6 +20,7 @@ from kernelrs._algebra.scores import SignedTargets, as_decision, class_labels
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.discriminant_analysis._projection import Discriminant
+from kernelrs.kernels._bound import BoundKernel
 from kernelrs.kernels._learned import refuse_label_leak
 
 
@@ -110,9 +111,11 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
             if self.threshold == "svm" and n_axes > 1:
                 raise ValueError('threshold="svm" separates two classes only. Use "means".')
             self._choose_support(samples, labels, ones)
+            threads = thread_count(self.n_jobs)
+            bound, samples = self._bound().tabulated(samples, threads)
             # The indicators sum to a constant, so one of them is redundant.
-            span, threads = self._regress(samples, labels)[:, :n_axes], thread_count(self.n_jobs)
-            projections = self._bound().product(span, threads)(samples, threads)
+            span = self._regress(bound, samples, labels)[:, :n_axes]
+            projections = bound.product(span, threads)(samples, threads)
             moments = class_moments(projections, labels, ones, "tied")
             shares = moments.counts / len(labels)
             offsets = moments.offsets_from_mean(shares)
@@ -135,10 +138,10 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
         """Of shape (n_samples,) and favouring the second class of two, or else one score per class."""
         return as_decision(self._outputs(X) @ self._slopes + self._intercepts)
 
-    def _regress(self, X: Matrix, labels: NDArray[np.intp]) -> Doubles:
+    def _regress(self, bound: BoundKernel, X: Matrix, labels: NDArray[np.intp]) -> Doubles:
         """Chooses alpha, and returns the coefficients of the ridge regression on the classes."""
         ridges = np.array(self.alpha, dtype=np.float64, ndmin=1).tolist()
-        bound, threads, ones = self._bound(), thread_count(self.n_jobs), np.ones(len(labels))
+        threads, ones = thread_count(self.n_jobs), np.ones(len(labels))
         targets, is_list = SignedTargets(labels, len(self.classes_)), bool(np.ndim(self.alpha))
         # The spectrum of K gives that of K^2 for less than forming it would cost.
         is_dual = is_list and self.n_basis is None

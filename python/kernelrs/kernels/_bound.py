@@ -20,6 +20,8 @@ Product: TypeAlias = Callable[[Matrix, int], Doubles]
 _BAND_VALUES = 3 << 20
 # With more outputs than this, multiplying a finished band is faster than the core's fused loop.
 _FUSED_OUTPUTS = 64
+# With fewer features, a kernel value is computed again sooner than it is read from memory.
+_COSTLY_FEATURES = 16
 
 
 def bands(n_rows: int, width: int, values: int = _BAND_VALUES) -> Iterator[slice]:
@@ -72,7 +74,7 @@ class BoundKernel(NamedTuple):
 
     # A fitted `Kernel`, a function of two blocks of samples, or "precomputed".
     kernel: Any
-    # Samples, or for "precomputed" the numbers of the columns that stand for them.
+    # Samples, or for "precomputed" the ascending numbers of the columns that stand for them.
     basis: Matrix
     # What the linear kernel subtracts from every sample.
     origin: Doubles | None = None
@@ -107,11 +109,21 @@ class BoundKernel(NamedTuple):
         origin: Doubles = basis[0] + (basis - basis[0]).mean(axis=0)
         return BoundKernel(self.kernel, basis - origin, origin)
 
+    def tabulated(self, X: Matrix, threads: int) -> tuple["BoundKernel", Matrix]:
+        """For several passes over X: K(X, basis) as a precomputed kernel, if it is costly and small.
+
+        Small is one band, or no more values than X has. Otherwise the kernel and X are as they were.
+        """
+        is_small = X.shape[0] * self.size <= max(_BAND_VALUES, X.size)
+        if is_precomputed(self.kernel) or not is_small or X.shape[1] < _COSTLY_FEATURES:
+            return self, X
+        return BoundKernel("precomputed", np.arange(self.size)), self.block(X, threads)
+
     def block(self, X: Matrix, threads: int) -> Doubles:
         """K(X, basis)."""
         if is_precomputed(self.kernel):
-            columns: Doubles = np.take(dense_doubles(X), np.asarray(self.basis), axis=1)
-            return columns
+            given = dense_doubles(X)
+            return given.copy() if X.shape[1] == self.size else given.take(np.asarray(self.basis), axis=1)
         return self._matrix(self._moved(X), self.basis, threads)
 
     def gram(self, X: Matrix, threads: int) -> Doubles:
@@ -146,6 +158,8 @@ class BoundKernel(NamedTuple):
         combine = linear_product(weights)
 
         def product(X: Matrix, threads: int) -> Doubles:
+            if is_precomputed(self.kernel) and X.shape[1] == self.size:
+                return combine(X, threads)
             values = np.empty((X.shape[0], n_outputs))
             for rows in bands(X.shape[0], self.size):
                 values[rows] = combine(self.block(X[rows], threads), threads)

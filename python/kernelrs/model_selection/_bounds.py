@@ -100,7 +100,7 @@ def span_margins(machine: Machine) -> Any:
     """y f - alpha S^2, where S is the distance to the affine hull of the other free vectors."""
     free, bounded, spans = machine.free, np.flatnonzero(machine.is_bounded), np.zeros(len(machine.rows))
     if len(free):
-        inverse, diagonal = np.linalg.inv(machine.bordered()), machine.diagonal()
+        inverse, diagonal = machine.inverse(), machine.diagonal()
         # A lone free vector has no hull to lean on.
         spans[free] = (1 / inverse.diagonal()[:-1] if len(free) > 1 else np.inf) - machine.shift[free]
         for rows in (bounded[band] for band in bands(len(bounded), len(free))):

@@ -16,11 +16,12 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
 from kernelrs import _core
+from kernelrs._algebra.ridge import lapack_threads
 from kernelrs._memory import require_square_matrices
 from kernelrs._parameters import check_parameters
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, to_core, validate_weights
-from kernelrs.kernels._bound import BoundKernel
+from kernelrs.kernels._bound import BoundKernel, take_rows
 from kernelrs.kernels._learned import refuse_label_leak
 from kernelrs.kernels._names import is_plain_callable, is_precomputed
 from kernelrs.model_selection._chains import is_indefinite
@@ -151,7 +152,8 @@ class Machine:
         return np.asarray(self.signs * self.whole.decisions[self.rows, self.pair])
 
     def samples(self, positions: Rows | slice) -> Matrix:
-        return self.whole.X[self.rows[positions]]
+        rows = self.rows[positions]
+        return self.whole.X if len(rows) == self.whole.X.shape[0] else take_rows(self.whole.X, rows)
 
     def kernel_on(self, positions: Rows | slice) -> BoundKernel:
         kernel = self.whole.model.kernel_
@@ -168,7 +170,19 @@ class Machine:
         bound = self.kernel_on(slice(None))
         return bound.diagonal(bound.basis, self.whole.threads)
 
-    def bordered(self) -> Doubles:
+    def solve(self, right: Doubles) -> Doubles:
+        """H^-1 right."""
+        with lapack_threads(len(right)):
+            return np.asarray(np.linalg.solve(self._bordered(), right))
+
+    def inverse(self, smoothing: Doubles | float = 0.0) -> Doubles:
+        """(H + diag(smoothing, 0))^-1."""
+        H, inner = self._bordered(), np.arange(len(self.free))
+        H[inner, inner] += smoothing
+        with lapack_threads(len(H)):
+            return np.asarray(np.linalg.inv(H))
+
+    def _bordered(self) -> Doubles:
         """H = [[K_FF + shift, 1], [1', 0]]."""
         size = len(self.free)
         require_square_matrices(size, 5, "Use cross-validation, or fewer rows.")

@@ -100,9 +100,9 @@ def smoothed_span(
 
 
 def _smoothed_span(machine: Machine, eta: float, slope: float, wants_gradient: bool) -> Term:
-    free, H = machine.free, machine.bordered()
+    free = machine.free
     alpha, weights = machine.alpha[free], machine.weights[free]
-    A = np.linalg.inv(H + np.diag(np.append(eta / alpha, 0)))[:-1, :-1]
+    A = machine.inverse(eta / alpha)[:-1, :-1]
     spans = 1 / A.diagonal() - eta / alpha
     errors = expit(slope * (alpha * spans - 1))
     value = weights @ errors + (machine.weights.sum() - weights.sum()) * expit(-slope)
@@ -111,7 +111,7 @@ def _smoothed_span(machine: Machine, eta: float, slope: float, wants_gradient: b
     rates = weights * slope * errors * (1 - errors)
     W = (A * (rates * alpha / A.diagonal() ** 2)) @ A
     in_alpha = rates * spans - (W.diagonal() - rates * alpha) * eta / alpha**2
-    W -= np.outer(np.linalg.solve(H, np.append(in_alpha * machine.signs[free], 0))[:-1], machine.c[free])
+    W -= np.outer(machine.solve(np.append(in_alpha * machine.signs[free], 0))[:-1], machine.c[free])
     in_kernel = machine.contracted(machine.samples(free), free, W.__getitem__)
     return value, machine.whole.named(in_kernel, -W.diagonal() @ machine.shift[free])
 
@@ -197,7 +197,7 @@ def _through_outputs(machine: Machine, samples: Matrix, rates: Doubles) -> Gradi
     if len(machine.free):
         anchors, z = (
             machine.free,
-            np.linalg.solve(machine.bordered(), np.append(pull[~is_bounded], rates.sum())),
+            machine.solve(np.append(pull[~is_bounded], rates.sum())),
         )
     else:
         anchors, z = _intercept_anchors(machine), rates.sum() * np.array([0.5, 0.5, 0])

@@ -44,17 +44,15 @@ def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
     return mean, variance
 
 
-def _is_binary(X: Matrix) -> NDArray[np.bool_]:
-    if _is_sparse(X):
-        is_binary = np.ones(X.shape[1], dtype=bool)
-        is_binary[X.indices[(X.data != 0) & (X.data != 1)]] = False
-        return is_binary
-    # A few rows rule most columns out.
-    is_binary = ((X[:8] == 0) | (X[:8] == 1)).all(axis=0)
+def _is_binary(X: Matrix, mean: Doubles, variance: Doubles) -> NDArray[np.bool_]:
+    # The moments rule most columns out.
+    is_binary: NDArray[np.bool_] = abs(variance - mean.clip(0, 1) * (1 - mean.clip(0, 1))) < 1e-6
     if is_binary.any():
-        columns = X if is_binary.all() else X.compress(is_binary, axis=1)
-        is_binary[is_binary.copy()] = ((columns == 0) | (columns == 1)).all(axis=0)
-    return np.asarray(is_binary)
+        if _is_sparse(X):
+            is_binary[X.indices[(X.data != 0) & (X.data != 1)]] = False
+        else:
+            is_binary &= ((X == 0) | (X == 1)).all(axis=0)
+    return is_binary
 
 
 class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -75,7 +73,8 @@ class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
             weights = validate_weights(sample_weight, X.shape[0])
             if not weights.all():
                 X, weights = X[weights > 0], weights[weights > 0]
-            is_binary, (mean, variance) = _is_binary(X), moments(X, weights)
+            mean, variance = moments(X, weights)
+            is_binary = _is_binary(X, mean, variance)
             self.mean_ = np.where(is_binary | _is_sparse(X), 0.0, mean)
             self.scale_ = np.where(is_binary | (variance <= 0), 1.0, np.sqrt(abs(variance)))
         return self

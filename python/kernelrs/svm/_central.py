@@ -95,8 +95,12 @@ class CentralSVC(BaseSVC):
     ) -> str | None:
         rows, random = np.flatnonzero(weights), check_random_state(self.random_state)
         samples, labels = finite_samples(as_matrix(X))[rows], targets[rows].astype(np.intp)
+        self.clusters_, self.n_splits_ = np.full(len(weights), -1), 0
+        if self._is_fine(np.bincount(labels).clip(max=min(self.n_clusters, len(rows))).sum(), len(rows)):
+            self.clusters_[rows] = np.arange(len(rows))
+            return super()._solve(X, targets, weights, class_weights, None, report)
         clusters = self._first_clusters(samples, labels, weights[rows], random)
-        coefficients, self.n_splits_ = np.zeros((len(class_weights) - 1, len(rows))), 0
+        coefficients = np.zeros((len(class_weights) - 1, len(rows)))
         while True:
             totals = np.bincount(clusters, weights[rows]).astype(float)
             shares = weights[rows] / totals[clusters]
@@ -111,20 +115,22 @@ class CentralSVC(BaseSVC):
             summed = np.zeros_like(summed)
             summed[:, self.support_] = self._core_coefficients()
             coefficients = summed[:, clusters] * shares
-            is_fine = self.max_splits is None and _LEAST_MEAN_SIZE * len(totals) > len(rows)
-            if early_stop or is_fine or self.n_splits_ == self.max_splits:
+            if early_stop or self._is_fine(len(totals), len(rows)) or self.n_splits_ == self.max_splits:
                 break
             bounds = self.C * weights[rows] * np.take(class_weights, labels)
             finer = self._split(samples, labels, clusters, abs(coefficients), bounds, random)
             if finer.max() == clusters.max():
                 break
             clusters, self.n_splits_ = finer, self.n_splits_ + 1
-        self.clusters_ = np.full(len(weights), -1)
         self.clusters_[rows] = clusters
         if self.max_splits is not None:
             return early_stop
         start = rows.astype(np.uint32), coefficients, self.C
         return super()._solve(X, targets, weights, class_weights, start, report)
+
+    def _is_fine(self, n_clusters: int, n_samples: int) -> bool:
+        """Whether the exact solution is the next step."""
+        return bool(self.max_splits is None and _LEAST_MEAN_SIZE * n_clusters > n_samples)
 
     def _first_clusters(
         self, X: Matrix, labels: NDArray[np.intp], weights: Doubles, random: Any

@@ -59,10 +59,12 @@ class _Problem(NamedTuple):
 
     def solve(self, tol: float, max_iter: int) -> _Solution:
         targets = SignedTargets(self.labels, len(self.class_costs))
-        guess, size = self._guess(targets, max_iter), self.bound.size + 1
+        bound, X = self.bound.tabulated(self.X, self.threads)
+        problem = self._replace(bound=bound, X=X)
+        guess, size = problem._guess(targets, max_iter), bound.size + 1
         most = min(_GROUP_VALUES // size**2, max(_FEW_CLASSES, _GROUP_VALUES // len(self.labels))) or 1
         parts = [
-            self._descend([targets.classes[row] for row in rows], guess[rows], tol, max_iter)
+            problem._descend([targets.classes[row] for row in rows], guess[rows], tol, max_iter)
             for rows in np.array_split(np.arange(len(guess)), -(-len(guess) // most))
         ]
         u, objectives, steps, converged = zip(*parts, strict=True)
