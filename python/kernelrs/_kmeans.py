@@ -17,6 +17,10 @@ _CANDIDATES = 20
 # The centres have settled when their squared moves add up to this share of a feature's variance.
 _TOLERANCE = 1e-4
 _MAX_ROUNDS = 300
+# Any step under twice the way to the mean lowers the error, and a long one saves about half of the rounds.
+_RELAXATION = 1.7
+# Random directions that keep distances well enough to choose the first centres.
+_DIRECTIONS = 64
 
 
 def cluster_centers(
@@ -35,21 +39,26 @@ def cluster_centers(
     # Expanded distances are accurate only near the origin, and their squares must stay in range.
     spread = candidates if is_wide else to_dense(candidates) - to_dense(candidates[[0]])
     unit = abs(spread).max()
-    spread = spread / unit
     with single_threaded_libraries():
-        seeds = kmeans_plusplus(spread, n_clusters, random_state=random)[1]
-    variance = (row_norms(spread, squared=True).mean() - np.square(spread.mean(axis=0)).sum()) / X.shape[1]
+        if is_wide or X.shape[1] > 2 * _DIRECTIONS:
+            spread = spread @ random.choice([-1.0, 1.0], (X.shape[1], _DIRECTIONS)) / _DIRECTIONS**0.5
+        seeds = kmeans_plusplus(spread := spread / unit, n_clusters, random_state=random)[1]
+    settled = _TOLERANCE * spread.var(axis=0).sum() / X.shape[1]
     centers, samples = np.ascontiguousarray(to_dense(candidates[seeds])), to_core(X)
-    for _ in range(_MAX_ROUNDS):
+    means, last = centers, np.empty(0)
+    for turn in range(_MAX_ROUNDS):
         nearest = (
             _nearest_sparse(X, centers) if is_wide else _core.UnitMap(centers).winners(samples, threads)[0]
         )
-        sums, before = _core.sum_by_group(nearest, n_clusters, samples, weights, threads), centers.copy()
+        sums = _core.sum_by_group(nearest, n_clusters, samples, weights, threads)
         # A centre that has lost all its rows stays where it is.
-        np.divide(sums[:, :-1], sums[:, -1:], out=centers, where=sums[:, -1:] > 0)
-        if np.square((centers - before) / unit).sum() <= _TOLERANCE * variance:
+        means = np.divide(sums[:, :-1], sums[:, -1:], out=centers.copy(), where=sums[:, -1:] > 0)
+        if np.square((means - centers) / unit).sum() <= settled:
             break
-    return centers
+        # Long steps pay only while the centres creep: not at first, nor once the clusters stay the same.
+        creeps = turn > 3 and not np.array_equal(sums[:, -1], last)
+        centers, last = centers + _RELAXATION * (means - centers) if creeps else means, sums[:, -1]
+    return means
 
 
 def _nearest_sparse(X: Matrix, centers: Doubles) -> NDArray[np.int64]:

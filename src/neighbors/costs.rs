@@ -38,6 +38,12 @@ impl Costs {
         }
     }
 
+    /// Whether measuring all the rows takes less time than coding a query and keeping its shortlist.
+    pub fn are_too_few_to_filter((n_rows, n_features): (usize, usize)) -> bool {
+        let (n, d) = (n_rows as f64, n_features as f64);
+        n * (4.0 + 0.1 * d) < 120.0 + 0.6 * d
+    }
+
     /// How many leaves a query can read in this time.
     pub fn leaves_within(&self, time: f64) -> f64 {
         (time - self.tree_query) / self.per_leaf

@@ -1,5 +1,7 @@
 //! The neighbours of one query so far, and the limit that a new one must meet.
 
+use std::hint::select_unpredictable;
+
 use fearless_simd::f64x8;
 
 use super::metric::{LANES, Metric, compress, eight};
@@ -163,6 +165,13 @@ impl Found {
         }
         let len = std::mem::replace(&mut self.len, count);
         let [major, minor] = &mut self.columns;
+        if count == 1 {
+            let mut first = (major[0], minor[0]);
+            for (&a, &b) in major[1..len].iter().zip(&minor[1..len]) {
+                first = select_unpredictable((a < first.0) | ((a == first.0) & (b < first.1)), (a, b), first);
+            }
+            return (major[0], minor[0]) = first;
+        }
         if len <= RANKED {
             self.spare.iter_mut().for_each(|spare| spare.resize(RANKED + SPARE, 0.0));
             let [new_major, new_minor] = &mut self.spare;

@@ -110,7 +110,12 @@ impl Index {
         }
         queries.check_finite(job, "X")?;
         let before = self.served.fetch_add(queries.n_rows(), Relaxed);
-        if before + queries.n_rows() <= DIRECT_QUERIES && self.algorithm != Algorithm::Tree {
+        let is_direct = match self.algorithm {
+            Algorithm::Tree => false,
+            Algorithm::Auto if Costs::are_too_few_to_filter(self.shape) && !is_sparse(samples) => true,
+            _ => before + queries.n_rows() <= DIRECT_QUERIES,
+        };
+        if is_direct {
             return Ok(Search::new(Engine::Direct(space), queries, n_rows));
         }
         let has_copies = self.distinct.get().is_some_and(Option::is_some);

@@ -116,7 +116,7 @@ impl Metric {
     pub(super) fn root(self, total: f64) -> f64 {
         match self {
             Self::Euclidean => total.sqrt(),
-            Self::Minkowski(power) => total.powf(power.recip()),
+            Self::Minkowski(power) => nth_root(total, power),
             _ => total,
         }
     }
@@ -136,6 +136,12 @@ impl Metric {
             _ => self.cover(limit),
         }
     }
+}
+
+/// Inlined, its division is done ahead for every metric, on bytes that may read as a slow denormal.
+#[inline(never)]
+fn nth_root(total: f64, power: f64) -> f64 {
+    total.powf(power.recip())
 }
 
 #[inline(never)]

@@ -15,10 +15,13 @@ use crate::vectorized;
 
 pub struct Ruler<'a> {
     space: Space<'a>,
-    is_sparse: bool,
-    /// The query, when the samples are dense.
+    /// Whether sparse rows are so wide that merging their non-zeros beats spreading them out.
+    merges: bool,
+    /// The query, unless rows are merged.
     values: Vec<f64>,
-    /// The query's non-zeros and an end mark, when the samples are sparse.
+    /// Zeros, into which each sparse row is spread in turn.
+    spread: Vec<f64>,
+    /// The query's non-zeros and an end mark, if rows are merged.
     entries: Vec<(u32, f64)>,
     factor: f64,
     is_whole: bool,
@@ -27,10 +30,12 @@ pub struct Ruler<'a> {
 
 impl<'a> Ruler<'a> {
     pub fn new(space: Space<'a>) -> Self {
-        let is_sparse = is_sparse(space.samples);
-        let values = vec![0.0; if is_sparse { 0 } else { space.samples.n_features() + LANES }];
-        let (entries, compacted) = Default::default();
-        Self { space, is_sparse, values, entries, factor: 1.0, is_whole: false, compacted }
+        let (is_sparse, width) = (is_sparse(space.samples), space.samples.n_features());
+        let merges = is_sparse && width / 64 > 4 + space.samples.n_stored() / space.samples.n_rows();
+        let values = vec![0.0; if merges { 0 } else { width + LANES }];
+        let (spread, (entries, compacted)) =
+            (if is_sparse { values.clone() } else { vec![] }, Default::default());
+        Self { space, merges, values, spread, entries, factor: 1.0, is_whole: false, compacted }
     }
 
     /// `is_whole` promises that the query and the samples hold whole numbers only.
@@ -38,7 +43,7 @@ impl<'a> Ruler<'a> {
         self.is_whole = is_whole && self.space.weights.is_none();
         let n_features = self.space.samples.n_features();
         vectorized!(|_| match query {
-            _ if self.is_sparse => {
+            _ if self.merges => {
                 self.entries.clear();
                 query.for_each_nonzero(|feature, value| self.entries.push((feature as u32, value)));
                 self.entries.push((u32::MAX, 0.0));
@@ -47,10 +52,10 @@ impl<'a> Ruler<'a> {
             _ => drop(query.to_dense(&mut self.values[..n_features])),
         });
         if self.space.metric == Metric::Cosine {
-            if self.is_sparse {
+            if self.merges {
                 compact::<f64>(&self.entries, &[], &[], &mut self.compacted);
             }
-            self.factor = unit_factor(if self.is_sparse { &self.compacted[0] } else { &self.values });
+            self.factor = unit_factor(if self.merges { &self.compacted[0] } else { &self.values });
         }
     }
 
@@ -86,11 +91,12 @@ impl<'a> Ruler<'a> {
         indices: &[usize],
         found: &mut [Found],
     ) -> Result<()> {
-        for stretch in pieces(0..self.space.samples.n_rows(), 256) {
-            let rows = Vec::from_iter(stretch.map(|row| row as i32));
+        const STEP: usize = 256;
+        for stretch in pieces(0..self.space.samples.n_rows(), STEP) {
+            let rows: [i32; STEP] = std::array::from_fn(|i| (stretch.start + i) as i32);
             for (&query, found) in indices.iter().zip(&mut *found) {
                 self.aim(queries.row(query), false);
-                self.measure(&rows, found);
+                self.measure(&rows[..stretch.len()], found);
                 found.tighten_if_due();
             }
             job.check()?;
@@ -114,6 +120,17 @@ impl<'a> Ruler<'a> {
                             Some(weights) => pair.weighted_distance(simd, metric, weights),
                             None => pair.distance(simd, metric, factor, width),
                         }
+                    }
+                    Storage::Sparse(csr) if !self.merges => {
+                        let ((features, values), z) = (csr.row(row as usize), &mut self.spread[..]);
+                        features
+                            .iter()
+                            .zip(values)
+                            .for_each(|(&feature, value)| z[feature as usize] = value.widen());
+                        let distance =
+                            Pair { x: &self.values, z, len: width }.distance(simd, metric, factor, width);
+                        features.iter().for_each(|&feature| z[feature as usize] = 0.0);
+                        distance
                     }
                     Storage::Sparse(csr) => {
                         let (features, values) = csr.row(row as usize);

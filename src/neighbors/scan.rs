@@ -24,6 +24,8 @@ use crate::vectorized;
 const GROWTH: usize = 8;
 /// Words of a row times the panels between two looks at the shortlists' lengths, and at the cancel flag.
 const STRETCH: usize = 1 << 13;
+/// Measuring every row for so many queries costs no more than building a second filter.
+const BORNE_FAILURES: usize = 8;
 
 /// The samples in one code. A panel's last lines hold its rows' terms.
 pub struct Filter {
@@ -144,11 +146,16 @@ impl Filter {
 
 /// The filters of one set of samples, each built when first needed.
 #[derive(Default)]
-pub struct Filters([Lazy<Filter>; 2]);
+pub struct Filters {
+    first: Lazy<Filter>,
+    fallback: Lazy<Filter>,
+    /// The queries that the first has ever failed.
+    failures: AtomicUsize,
+}
 
 impl Filters {
     pub fn are_built(&self) -> bool {
-        self.0[0].get().is_some()
+        self.first.get().is_some()
     }
 }
 
@@ -178,7 +185,7 @@ pub struct Block {
 
 impl<'a> Scan<'a> {
     pub fn new(job: Job, filters: &'a Filters, space: Space<'a>) -> Result<Self> {
-        let first = filters.0[0].get_or_build(|| Filter::new(job, Kind::first(space), space))?;
+        let first = filters.first.get_or_build(|| Filter::new(job, Kind::first(space), space))?;
         Ok(Self { filters, first, space, outcomes: Default::default() })
     }
 
@@ -208,8 +215,11 @@ impl<'a> Scan<'a> {
         if open.is_empty() {
             return Ok(());
         }
+        if self.filters.failures.fetch_add(open.len(), Relaxed) + open.len() <= BORNE_FAILURES {
+            return self.pass(job, self.first, true, queries, &mut open, block);
+        }
         let build = || Filter::new(job.shared_if(false), kind, self.space);
-        self.pass(job, self.filters.0[1].get_or_build_alone(build)?, true, queries, &mut open, block)
+        self.pass(job, self.filters.fallback.get_or_build_alone(build)?, true, queries, &mut open, block)
     }
 
     /// Answers the open queries through one filter, and leaves open those for which it is too weak.

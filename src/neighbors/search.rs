@@ -1,5 +1,6 @@
 //! One search: hands blocks of queries to an engine on all threads, and gathers the answers.
 
+use std::hint::black_box;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use super::copies::Copies;
@@ -11,9 +12,12 @@ use super::scan::{Block, Scan};
 use super::tree::Tree;
 use crate::ensure;
 use crate::matrix::{Row, Samples};
-use crate::runtime::{Error, Job, Progress, Result};
+use crate::runtime::{Error, Job, Progress, Result, reserved};
 use crate::simd::Real;
 use crate::simd::tile::ROWS;
+
+/// Bytes that a search for an unknown number of neighbours leaves free.
+const HEADROOM: usize = 4 << 20;
 
 pub(super) enum Engine<'a> {
     /// Measures every row.
@@ -114,14 +118,15 @@ impl<'a> Search<'a> {
         ensure!(radii.iter().all(|&radius| radius >= 0.0), "the radius must be a non-negative number");
         let batch = self.batch_len(1);
         let step = self.block_len(job, batch.max(8 * ROWS));
-        let mut blocks: Vec<Lists> = (0..n_queries.div_ceil(step)).map(|_| Lists::default()).collect();
+        let mut blocks = job.collect(n_queries.div_ceil(step), |_| Lists::default())?;
+        let held = AtomicUsize::new(0);
         let start = |query: usize, found: &mut Found| found.reset(None, radii[query % radii.len()]);
         self.run(
             job,
             Blocks { step, batch, in_order: true },
             blocks.iter_mut(),
             start,
-            |lists, _, query, found| {
+            |lists, slot, query, found| {
                 let (before, bytes) = (lists.rows.len(), 16 * (lists.rows.len() + found.len()));
                 let room = lists.distances.try_reserve(found.len()).and(lists.rows.try_reserve(found.len()));
                 room.map_err(|_| Error::OutOfMemory { bytes })?;
@@ -130,6 +135,13 @@ impl<'a> Search<'a> {
                     lists.rows.push(row);
                 }
                 lists.counts.push((lists.rows.len() - before) as i64);
+                if slot + 1 == step {
+                    // The lists use memory up bit by bit, and must leave some for the allocations that cannot fail.
+                    let bytes = 16 * lists.rows.capacity() + 8 * lists.counts.capacity();
+                    if held.fetch_add(bytes, Relaxed) % (HEADROOM / 8) + bytes >= HEADROOM / 8 {
+                        black_box(reserved::<u8>(HEADROOM + bytes)?);
+                    }
+                }
                 Ok(())
             },
         )?;
@@ -156,7 +168,11 @@ impl<'a> Search<'a> {
 
     /// How many queries the engine takes at once. They are few when each holds a long list.
     fn batch_len(&self, wanted: usize) -> usize {
-        let longest = if let Engine::Scan(scan) = &self.engine { scan.block_len() } else { 2 * ROWS };
+        let longest = match &self.engine {
+            Engine::Scan(scan) => scan.block_len(),
+            Engine::Direct(_) => 16 * ROWS,
+            _ => 2 * ROWS,
+        };
         longest.min((1 << 16) / wanted + 1).next_multiple_of(ROWS)
     }
 

@@ -4,7 +4,7 @@ use super::metric::{Metric, Space};
 use super::ruler::unit_factor;
 use crate::vectorized;
 
-/// Rows that are looked at to place the window.
+/// The most rows that are looked at to place the window.
 const SURVEYED: usize = 512;
 
 /// As `clamp`, in a form that is vectorised and lets no NaN through.
@@ -30,7 +30,7 @@ pub fn window(space: Space, stretches: &[f64], starts: &mut [f64]) -> f64 {
     let n_features = starts.len();
     let [mut least, mut low] = [(); 2].map(|()| vec![f64::MAX; n_features]);
     let [mut greatest, mut high] = [(); 2].map(|()| vec![f64::MIN; n_features]);
-    survey(space, SURVEYED, |values, factor| {
+    survey(space, SURVEYED.min(space.samples.n_rows() / 8 + 32), |values, factor| {
         let (lows, highs) = (least.iter_mut().zip(&mut low), greatest.iter_mut().zip(&mut high));
         vectorized!(
             |_| for ((value, (least, low)), (greatest, high)) in values.iter().zip(lows).zip(highs) {

@@ -7,6 +7,9 @@ use super::algebra::add_multiples;
 use crate::runtime::{Job, Result};
 use crate::{ensure, vectorized};
 
+/// Few recalls take so long, and looking at the couplings then costs little more.
+const SLOW_SWEEPS: u64 = 200;
+
 /// Brings each row of `states`, of +1 and -1, to a fixed point. `fields` holds `states` times `couplings`.
 pub fn settle(
     job: Job,
@@ -23,7 +26,7 @@ pub fn settle(
         "the states do not fit the network"
     );
     job.for_each(states.chunks_mut(width).zip(fields.chunks_mut(width)), |(state, fields)| {
-        loop {
+        for sweep in 1_u64.. {
             let mut flipped = false;
             vectorized!(|simd| for unit in order.iter().map(|&unit| unit as usize) {
                 if state[unit] * fields[unit] < 0.0 {
@@ -32,9 +35,19 @@ pub fn settle(
                 }
             });
             if !flipped {
-                return Ok(());
+                break;
             }
+            ensure!(
+                sweep != SLOW_SWEEPS || lowers_the_energy(couplings, width),
+                "Recall does not settle: the couplings must be symmetric, with a zero diagonal."
+            );
             job.check()?;
         }
+        Ok(())
     })
+}
+
+fn lowers_the_energy(couplings: &[f64], width: usize) -> bool {
+    let at = |row: usize, column: usize| couplings[row * width + column];
+    (0..width).all(|row| at(row, row) == 0.0 && (0..row).all(|column| at(row, column) == at(column, row)))
 }

@@ -10,9 +10,9 @@ use super::algebra::stride;
 use super::batch::{Batch, is_sparse};
 use crate::ensure;
 use crate::matrix::{Buffer, Samples, Storage};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, STRETCH};
 use crate::simd::Real;
-use crate::simd::tile::Strided;
+use crate::simd::tile::{ROWS, Strided};
 
 #[derive(Clone)]
 pub struct Architecture {
@@ -109,24 +109,31 @@ pub fn outputs<T: Real>(
     let mut padded = Vec::new();
     for (layer, &place) in places.iter().enumerate() {
         let mut values = if in_place(layer) { Buffer::default() } else { Buffer::zeroed(place.len())? };
-        for (index, row) in values.chunks_exact_mut(place.stride).enumerate() {
-            row[..place.width].copy_from_slice(given(layer).row(place, index));
-        }
+        let step = STRETCH.div_ceil(place.stride);
+        job.for_each(values.chunks_mut(step * place.stride).enumerate(), |(task, rows)| {
+            for (index, row) in (task * step..).zip(rows.chunks_exact_mut(place.stride)) {
+                row[..place.width].copy_from_slice(given(layer).row(place, index));
+            }
+            Ok(())
+        })?;
         padded.push(values);
     }
     let weights = |layer| if in_place(layer) { given(layer) } else { Weights::Padded(&padded[layer]) };
+    // As many tasks for each thread. Rows do not affect one another, so the cuts change nothing.
+    let n_tasks = n_rows.div_ceil(TASK_ROWS).next_multiple_of(job.threads());
+    let step = n_rows.div_ceil(n_tasks.max(1)).max(1).next_multiple_of(ROWS);
     let suspect = AtomicBool::new(false);
     job.for_each_with(
-        out.chunks_mut(TASK_ROWS * width).enumerate(),
+        out.chunks_mut(step * width).enumerate(),
         || None,
         |batch, (task, out)| {
             let batch = match batch {
                 Some(batch) => batch,
-                None => batch.insert(Batch::new(&places, TASK_ROWS.min(n_rows), sparse, false)?),
+                None => batch.insert(Batch::new(&places, step.min(n_rows), sparse, false)?),
             };
             let rows = out.len() / width;
             for mut part in batch.parts(rows, rows) {
-                let (first, stride) = (task * TASK_ROWS, samples.n_features());
+                let (first, stride) = (task * step, samples.n_features());
                 let inputs = match samples.storage() {
                     Some(Storage::Dense(values)) if !sparse => {
                         Some(Strided { values: &values[first * stride..], stride })

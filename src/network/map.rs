@@ -1,11 +1,11 @@
 //! The units of a self-organising map, and the samples' distances from them.
 
-use super::algebra::{padded, stride, write_row};
-use crate::matrix::{Buffer, Samples};
+use super::algebra::{padded, stride};
+use crate::matrix::{Buffer, Row, Samples};
 use crate::runtime::{Job, Result, pieces};
 use crate::simd::prelude::*;
 use crate::simd::tile::{self, Strided};
-use crate::simd::{lanes, load, splat, store};
+use crate::simd::{Real, lanes, load, splat, store};
 use crate::{ensure, vectorized};
 
 /// The most samples in a block.
@@ -246,16 +246,25 @@ impl Block {
         origin: &[f64],
     ) -> Result<()> {
         self.len = rows.len();
-        vectorized!(|simd| for ((row, values), norm) in
-            rows.zip(self.values.chunks_mut(self.stride)).zip(&mut self.norms)
-        {
-            write_row(samples.row(row), &mut values[..origin.len()]);
-            values.iter_mut().zip(origin).for_each(|(value, origin)| *value -= origin);
-            let mut squares = splat(simd, 0.0_f64);
-            for values in values.chunks_exact(lanes::<_, f64>(simd)) {
-                squares += load(simd, values) * load(simd, values);
+        vectorized!(|simd| {
+            for (row, values) in rows.zip(self.values.chunks_mut(self.stride)) {
+                match samples.row(row) {
+                    Row::Dense32(row) => centre(row, origin, values),
+                    Row::Dense64(row) => centre(row, origin, values),
+                    sparse => {
+                        values.iter_mut().zip(origin).for_each(|(value, origin)| *value = 0.0 - origin);
+                        sparse.for_each_nonzero(|feature, value| values[feature] = value - origin[feature]);
+                    }
+                }
             }
-            *norm = squares.reduce_sum();
+            // A pass of its own, since a vector cannot be loaded from narrower stores that are still on their way.
+            for (values, norm) in self.values.chunks(self.stride).zip(&mut self.norms[..self.len]) {
+                let mut squares = splat(simd, 0.0_f64);
+                for values in values.chunks_exact(lanes::<_, f64>(simd)) {
+                    squares += load(simd, values) * load(simd, values);
+                }
+                *norm = squares.reduce_sum();
+            }
         });
         check_range(&self.norms[..self.len])
             .or_else(|error| samples.check_finite(Job::SERIAL, "X").and(Err(error)))
@@ -293,6 +302,13 @@ impl Distances {
         }
         vectorized!(|simd| search(simd, &self.values, sample, self.n_units))
     }
+}
+
+#[inline(always)]
+fn centre<T: Real>(row: &[T], origin: &[f64], out: &mut [f64]) {
+    out.iter_mut()
+        .zip(row.iter().zip(origin))
+        .for_each(|(out, (value, origin))| *out = value.widen() - origin);
 }
 
 fn check_range(norms: &[f64]) -> Result<()> {

@@ -88,6 +88,13 @@ def test_perceptron_says_what_went_wrong():
 
 
 @pytest.mark.simd
+def test_hopfield_refuses_couplings_that_never_settle():
+    network = Hopfield().fit([[1, 0]])
+    network.couplings_ = np.array([[0.0, 1], [-1, 0]])
+    with pytest.raises(ValueError, match="symmetric"):
+        network.recall([[1, 0]])
+
+
 def test_hopfield_takes_every_state_downhill_to_the_fixed_point_of_its_rule():
     patterns = np.random.default_rng(0).choice([-1, 1], (2, 11))
     couplings = patterns.T @ patterns - 2 * np.eye(11)
@@ -95,7 +102,7 @@ def test_hopfield_takes_every_state_downhill_to_the_fixed_point_of_its_rule():
     assert_array_equal(network.weights_, couplings / 11)
     states = np.array(list(itertools.product([-1, 1], repeat=11)))
     expected = states.copy()
-    for unit in np.tile(network._order, 11):
+    for unit in np.tile(np.random.RandomState(0).permutation(network.n_features_in_), 11):
         expected[:, unit] *= np.where(expected[:, unit] * (expected @ couplings[unit]) < 0, -1, 1)
     recalled = network.recall(states)
     assert_array_equal(recalled, expected)

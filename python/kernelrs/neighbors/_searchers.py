@@ -167,11 +167,7 @@ class _Rescaled(_Mapped):
         return distances * self.factor * self.factor ** (self.degree - 1)
 
     def _from_native(self, distances: Doubles) -> Doubles:
-        with np.errstate(over="ignore"):
-            unscaled = distances / self.factor / self.factor ** (self.degree - 1)
-        if (np.isinf(unscaled) & np.isfinite(distances)).any():
-            raise ValueError("The distances overflow. Scale the features.")
-        return unscaled
+        return distances / self.factor / self.factor ** (self.degree - 1)
 
 
 def _rescaling(X: Matrix, native: NativeMetric) -> float:

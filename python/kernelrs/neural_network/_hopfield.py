@@ -1,11 +1,13 @@
 """Hopfield's associative memory."""
 
+import itertools
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils import check_random_state, gen_batches
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import _core
@@ -15,7 +17,7 @@ from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, to_core, to_dense, validate_samples
 
 # Rows turned into states at a time, which bounds the memory and lets Ctrl-C in.
-BLOCK = 512
+BLOCK = 2048
 
 
 class Hopfield(OneToOneFeatureMixin, TransformerMixin, Estimator):
@@ -83,7 +85,7 @@ class Hopfield(OneToOneFeatureMixin, TransformerMixin, Estimator):
         recalled = np.empty(probes.shape)
         for rows, states in self._states(probes):
             _core.settle_hopfield(
-                self.couplings_, self._order, states, states @ self.couplings_, thread_count(self.n_jobs)
+                self.couplings_, self._handle(), states, states @ self.couplings_, thread_count(self.n_jobs)
             )
             np.maximum(states, self.off_value_, out=recalled[rows])
         return recalled
@@ -104,25 +106,37 @@ class Hopfield(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def _store(self, X: MatrixLike, *, is_new: bool) -> Self:
         with self._fitting():
             patterns = validate_samples(self, X, reset=is_new)
-            n_patterns, n_units = patterns.shape
-            couplings = np.zeros((n_units, n_units)) if is_new else np.array(self.couplings_)
-            for _, states in self._states(patterns):
-                couplings += states.T @ states
+            # float32 counts a block's agreements exactly.
+            products = (states.T @ states for _, states in self._states(patterns, np.float32))
+            couplings = next(products).astype(np.float64)
+            for product in products if is_new else itertools.chain(products, [self.couplings_]):
+                couplings += product
             np.fill_diagonal(couplings, 0)
             if is_new:
-                self._order = check_random_state(self.random_state).permutation(n_units).astype(np.int64)
+                # Seeding a generator takes longer than storing a thousand patterns, so `recall` does it.
+                is_seed = isinstance(self.random_state, int)
+                self._seed: Any = (
+                    self.random_state if is_seed else check_random_state(self.random_state).randint(2**31)
+                )
                 self.n_patterns_, self.off_value_ = 0, -1 if patterns.min() < 0 else 0
-            self.couplings_, self.n_patterns_ = couplings, self.n_patterns_ + n_patterns
+            self.couplings_, self.n_patterns_ = couplings, self.n_patterns_ + patterns.shape[0]
         return self
 
+    def _build_handle(self) -> NDArray[np.int64]:
+        """The order in which recall visits the units."""
+        return np.random.RandomState(self._seed).permutation(self.n_features_in_).astype(np.int64)
+
     def _probes(self, X: MatrixLike) -> Matrix:
-        check_is_fitted(self, "couplings_")
+        if not hasattr(self, "couplings_"):
+            check_is_fitted(self, "couplings_")
         return validate_samples(self, X, reset=False)
 
-    def _states(self, samples: Matrix) -> Iterator[tuple[slice, Doubles]]:
+    def _states(self, samples: Matrix, dtype: type = np.float64) -> Iterator[tuple[slice, NDArray[Any]]]:
         _core.check_finite(to_core(samples), "X", thread_count(self.n_jobs))
-        for rows in gen_batches(samples.shape[0], BLOCK):
-            yield rows, (to_dense(samples[rows]) > self.threshold) * 2.0 - 1.0
+        for first in range(0, samples.shape[0], BLOCK):
+            rows = slice(first, first + BLOCK)
+            is_on = to_dense(samples[rows] if samples.shape[0] > BLOCK else samples) > self.threshold
+            yield rows, (2 * is_on.view(np.int8) - 1).astype(dtype, order="C")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

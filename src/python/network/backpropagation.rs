@@ -61,16 +61,18 @@ fn outputs<'py, T: Real + Element>(
     threads: usize,
 ) -> PyResult<Bound<'py, PyAny>> {
     let (py, samples) = (layers[0].0.py(), samples.view()?);
-    let arrays: Vec<(PyReadonlyArray2<T>, PyReadonlyArray1<T>)> = layers
-        .iter()
-        .map(|(weights, biases)| Ok((weights.extract()?, biases.extract()?)))
+    let misfit = |layer| {
+        PyValueError::new_err(format!("the weights of layer {layer} do not fit its inputs and biases"))
+    };
+    let arrays: Vec<(PyReadonlyArray2<T>, PyReadonlyArray1<T>)> = (layers.iter().enumerate())
+        .map(|(layer, (weights, biases))| {
+            weights.extract().ok().zip(biases.extract().ok()).ok_or_else(|| misfit(layer))
+        })
         .collect::<PyResult<_>>()?;
     let (mut widths, mut layers) = (vec![samples.n_features()], Vec::new());
     for (layer, (weights, biases)) in arrays.iter().enumerate() {
         if weights.shape() != [widths[layer], biases.len()] || !weights.is_c_contiguous() {
-            return Err(PyValueError::new_err(format!(
-                "the weights of layer {layer} do not fit its inputs and biases"
-            )));
+            return Err(misfit(layer));
         }
         widths.push(biases.len());
         layers.push((weights.as_slice()?, biases.as_slice()?));
