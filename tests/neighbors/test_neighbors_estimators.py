@@ -188,6 +188,22 @@ def test_callbacks_see_a_fit_and_its_result():
     assert seen == [1, 1, 7, 7]
 
 
+def test_a_ball_tree_spares_a_callable_most_pairs():
+    def manhattan(a, b):
+        calls.append(None)
+        return abs(a - b).sum()
+
+    calls, rows = [], rng.normal(size=(1000, 2))
+    model = NearestNeighbors(metric=manhattan, algorithm="ball_tree").fit(rows)
+    native = NearestNeighbors(metric="manhattan").fit(rows)
+    model.kneighbors(rows[:1])
+    calls.clear()
+    assert_array_equal(model.kneighbors(rows[:50]), native.kneighbors(rows[:50]))
+    assert len(calls) < 50 * 1000 / 2
+    ours, expected = (each.radius_neighbors_graph(rows[:9], 0.2, "distance") for each in (model, native))
+    assert_array_equal(ours.toarray(), expected.toarray())
+
+
 def test_undefined_distances_come_last():
     model = NearestNeighbors(metric=lambda a, b: np.nan if b[0] == 1 else abs(a - b).sum()).fit(LINE)
     assert_array_equal(model.kneighbors([[0]], 4), [[[2, 3, 4, np.inf]], [[1, 2, 3, 0]]])

@@ -41,7 +41,10 @@ def test_scikit_learns_own_tests():
     run_suite(
         ["sklearn.neural_network.tests.test_mlp"],
         {"neural_network": ["MLPClassifier", "MLPRegressor"]},
-        {"test_gradient": "calls the private _loss_grad_lbfgs; test_mlp_answers.py checks our gradients"},
+        {
+            "test_gradient": "calls the private _loss_grad_lbfgs; test_mlp_answers.py checks our gradients",
+            "test_nonfinite_params": "expects values near 1e308 to overflow in training, and we refuse them",
+        },
     )
 
 

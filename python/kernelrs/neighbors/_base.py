@@ -32,6 +32,7 @@ from kernelrs.neighbors._votes import Neighbors
 
 SEARCH_PARAMETERS = """algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
         Changes the time of a search, and never its result. "auto" chooses from the data and the queries.
+        A callable metric is evaluated on every pair, unless "ball_tree" vouches for its triangle inequality.
     leaf_size : int, default=30
         Has no effect: a leaf is as large as suits the processor's vectors.
     metric : str, callable or DistanceMetric, default="minkowski"

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 from sklearn.metrics import DistanceMetric, pairwise_distances
+from sklearn.neighbors import BallTree
 
 from kernelrs import _core
 from kernelrs._progress import Report
@@ -55,6 +56,8 @@ def make_searcher(X: Matrix, metric: Any, params: dict[str, Any], algorithm: str
         return _Centred(X, NativeMetric("cosine"), algorithm)
     if metric == "mahalanobis" and (axes := _whitening_axes(params, X.shape[1])) is not None:
         return _Whitened(X, algorithm, axes)
+    if algorithm == "ball_tree":
+        return _Balls(BallTree(X, metric=metric, **params))
     if metric in ("mahalanobis", "minkowski", "pyfunc", "seuclidean"):
         return _Pairwise(X, DistanceMetric.get_metric(metric, **params), {})
     return _Pairwise(X, metric, params)
@@ -188,6 +191,28 @@ def _rescaling(X: Matrix, native: NativeMetric) -> float:
 
 def _few_rows(X: Doubles) -> Doubles:
     return X[:: len(X) // 16 + 1]
+
+
+class _Balls(Searcher):
+    """scikit-learn's tree, for a function that the user vouches for: it must obey the triangle inequality."""
+
+    def __init__(self, tree: Any) -> None:
+        super().__init__(PRECOMPUTED.index)
+        self.tree = tree
+
+    def nearest(self, X: Matrix, k: int, own: int | None, threads: int, report: Report | None) -> Neighbors:
+        found = Neighbors(*self.tree.query(X, k + (own is not None)))
+        return super().nearest(self._graph(found), k, own, threads, report)
+
+    def within(
+        self, X: Matrix, radii: Doubles, sort: bool, own: int | None, threads: int, report: Report | None
+    ) -> Neighbors:
+        rows, distances = self.tree.query_radius(X, radii * _SLACK, return_distance=True)
+        found = Neighbors(np.concatenate(distances), np.concatenate(rows), np.array(list(map(len, rows))))
+        return super().within(self._graph(found), radii, sort, own, threads, report)
+
+    def _graph(self, found: Neighbors) -> Matrix:
+        return as_matrix(found.graph("distance", len(self.tree.data)))
 
 
 class _Pairwise(Searcher):
