@@ -116,7 +116,7 @@ impl<T: Real> Evaluator<T> {
     }
 
     pub fn encode_and_pack(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<ColumnSide<T>> {
-        self.pack(job, &self.encode(job, samples, indices)?, &super::all(indices.len()))
+        self.pack(job, &self.encode(job, samples, indices)?, &job.indices(indices.len())?)
     }
 
     #[inline]

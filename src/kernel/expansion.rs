@@ -7,7 +7,7 @@ use ndarray::{Array2, ArrayView2};
 
 use super::evaluator::{ColumnSide, Evaluator, Plan, RowSide, Shared};
 use super::leaf::Window;
-use super::{Kernel, all, pieces};
+use super::{Kernel, pieces};
 use crate::matrix::{Buffer, OwnedSamples, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -114,7 +114,7 @@ impl Expansion {
 
     /// Writes one row of `n_outputs` values per query, in float64.
     pub fn apply(&self, job: Job, queries: Samples, out: &mut [f64]) -> Result<()> {
-        let (queries, rows) = (self.admit(job, queries)?, all(queries.n_rows()));
+        let (queries, rows) = (self.admit(job, queries)?, job.indices(queries.n_rows())?);
         let (exact, band) = (queries.exact(job)?, band(job, rows.len(), self.n_outputs));
         job.for_each(rows.chunks(band).zip(out.chunks_mut(band * self.n_outputs.max(1))), |(rows, out)| {
             exact.values(job, rows, out).map(drop)
@@ -123,7 +123,7 @@ impl Expansion {
 
     /// As [`Self::apply`] in float32, with a bound on each value's error.
     pub fn estimate(&self, job: Job, queries: Samples, out: &mut [f64], errors: &mut [f64]) -> Result<()> {
-        let (queries, rows) = (self.admit(job, queries)?, all(queries.n_rows()));
+        let (queries, rows) = (self.admit(job, queries)?, job.indices(queries.n_rows())?);
         let (fast, band, width) =
             (queries.fast(job)?, band(job, rows.len(), self.n_outputs), self.n_outputs.max(1));
         let bands = rows.chunks(band).zip(out.chunks_mut(band * width)).zip(errors.chunks_mut(band * width));
@@ -136,7 +136,7 @@ impl Expansion {
 
     fn prepare<T: Real>(&self, job: Job, shared: Shared) -> Result<Prepared<T>> {
         let (evaluator, support) = (self.plan.evaluator::<T>(shared), self.support.view());
-        let indices = all(support.n_rows());
+        let indices = job.indices(support.n_rows())?;
         let encoded = evaluator.encode(job, support, &indices)?;
         let (mut weights, mut exposure) = (Vec::new(), vec![(0.0, 0.0); self.n_outputs]);
         for Segment { columns, outputs, weights: given } in &self.segments {

@@ -117,7 +117,7 @@ impl<'a> Grams<'a> {
 impl<'a> Single<'a> {
     fn new(job: Job, plan: &Plan, samples: Samples<'a>) -> Result<Option<Self>> {
         let (evaluator, len) = (plan.evaluator::<f32>(plan.with_itself()), samples.n_rows());
-        let store = evaluator.encode(job, samples, &job.collect(len, |row| row as u32)?)?;
+        let store = evaluator.encode(job, samples, &job.indices(len)?)?;
         let precisions = job.collect(len, |row| evaluator.precision(&store, row))?;
         let capped = |roughness: f64| if roughness <= WORST_ROUGHNESS { roughness } else { f64::INFINITY };
         let usable = job.sum(len, |row| capped(precisions[row].roughness))? <= MEAN_ROUGHNESS * len as f64;

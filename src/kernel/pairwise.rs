@@ -4,7 +4,7 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::evaluator::{ColumnSide, Evaluator, Plan};
 use super::leaf::Window;
-use super::{Kernel, all, pieces};
+use super::{Kernel, pieces};
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::tile::PANEL;
@@ -55,7 +55,7 @@ impl Sides<'_> {
     fn write<T: Real>(self, job: Job, kernel: &Kernel, mut out: ArrayViewMut2<T>) -> Result<()> {
         let plan = Plan::new(job, kernel, self.columns)?;
         let shared = if self.symmetric { plan.with_itself() } else { plan.with(job, self.rows)? };
-        let (rows, columns) = (all(self.rows.n_rows()), all(self.columns.n_rows()));
+        let (rows, columns) = (job.indices(self.rows.n_rows())?, job.indices(self.columns.n_rows())?);
         let double = plan.evaluator::<f64>(shared);
         let in_double = |sides: Self, rows: &[u32], columns: &[u32], out: ArrayViewMut2<T>| {
             if !rows.is_empty() && !columns.is_empty() {

@@ -9,7 +9,7 @@ use ndarray::{ArrayView2, ArrayViewMut2, Axis};
 
 use super::evaluator::{ColumnSide, Evaluator, Plan, RowSide};
 use super::leaf::Window;
-use super::{Kernel, all, pieces};
+use super::{Kernel, pieces};
 use crate::matrix::{Buffer, Samples, Storage};
 use crate::runtime::{Error, Job, Result};
 use crate::simd::prelude::*;
@@ -95,7 +95,7 @@ impl Triangle {
     /// Keeps up to `cache_bytes` of tiles, if that saves a good part of the work.
     pub fn of_kernel(job: Job, kernel: &Kernel, samples: Samples, cache_bytes: usize) -> Result<Self> {
         kernel.check(job, samples, "X")?;
-        let (plan, indices) = (Plan::new(job, kernel, samples)?, all(samples.n_rows()));
+        let (plan, indices) = (Plan::new(job, kernel, samples)?, job.indices(samples.n_rows())?);
         let evaluator = plan.evaluator::<f64>(plan.with_itself());
         let rows = evaluator.encode(job, samples, &indices)?;
         let tiling = Tiling { size: indices.len(), side: evaluator.strip(SIDE) };

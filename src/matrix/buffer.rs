@@ -5,7 +5,7 @@ use std::ops::{Deref, DerefMut};
 use bytemuck::Pod;
 
 use super::pages::{HUGE_PAGE, Pages};
-use crate::runtime::{Error, Result};
+use crate::runtime::{Result, zeros};
 
 const CACHE_LINE: usize = 64;
 /// Fewer bytes than this come from the heap.
@@ -22,8 +22,7 @@ impl<T: Pod> Buffer<T> {
     pub fn zeroed(len: usize) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
         if bytes < MAPPED {
-            let heap = bytemuck::try_zeroed_vec(len + CACHE_LINE / size_of::<T>());
-            return heap.map(|heap| Self::on_heap(heap, len)).map_err(|()| Error::OutOfMemory { bytes });
+            return Ok(Self::on_heap(zeros(len + CACHE_LINE / size_of::<T>())?, len));
         }
         let mut pages = match Pages::reused(bytes) {
             Some(mut pages) => {

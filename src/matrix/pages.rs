@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-use crate::runtime::{Error, Job, Result};
+use crate::runtime::{Error, Job, Result, leave_room};
 
 pub const HUGE_PAGE: usize = 2 << 20;
 /// The most bytes that stay resident, and that stay mapped, while nothing uses them.
@@ -40,7 +40,7 @@ impl Pages {
             .map_err(|_| Error::OutOfMemory { bytes })?;
         #[cfg(target_os = "linux")]
         map.advise(memmap2::Advice::HugePage).ok();
-        Ok(Self { map, resident: 0 })
+        leave_room(bytes).map(|()| Self { map, resident: 0 })
     }
 
     pub fn release(self) {

@@ -7,6 +7,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
 use crate::matrix::Samples;
+use crate::runtime::leave_room;
 
 type CsrParts<'py, T> =
     (PyReadonlyArray1<'py, T>, PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, i64>, usize);
@@ -58,5 +59,7 @@ pub fn empty_matrix<T: Element>(
     static EMPTY: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
     let empty =
         EMPTY.get_or_try_init(py, || py.import("numpy")?.getattr(intern!(py, "empty")).map(Bound::unbind))?;
-    Ok(empty.bind(py).call1(((rows, columns), T::get_dtype(py)))?.cast_into()?)
+    let matrix = empty.bind(py).call1(((rows, columns), T::get_dtype(py)))?;
+    leave_room(rows * columns * size_of::<T>())?;
+    Ok(matrix.cast_into()?)
 }

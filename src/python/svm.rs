@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use super::arrays::{SamplesArgument, empty_matrix};
 use super::jobs;
 use super::kernel::Kernel;
-use crate::runtime::Result;
+use crate::runtime::{Result, leave_room};
 use crate::svm::solver::{Policy, Stop};
 use crate::svm::{
     self, Basis, Coefficients, Outcome, Output, Settings, Sigmoid, Source, TrainingSet, WarmStart,
@@ -182,8 +182,11 @@ impl SvmFit {
     }
 
     #[getter]
-    fn coefficients<'py>(&self, py: Python<'py>) -> Bound<'py, PyArray2<f64>> {
-        self.0.coefficients.values.to_pyarray(py)
+    fn coefficients<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyArray2<f64>>> {
+        let values = &self.0.coefficients.values;
+        let copy = empty_matrix(py, values.nrows(), values.ncols())?;
+        copy.readwrite().as_array_mut().assign(values);
+        Ok(copy)
     }
 
     #[getter]
@@ -259,6 +262,7 @@ impl SvmModel {
         threads: usize,
     ) -> PyResult<Self> {
         let sigmoids = sigmoids[0].iter().zip(&sigmoids[1]).map(|(&a, &b)| Sigmoid { a, b }).collect();
+        leave_room(size_of::<f64>() * coefficients.as_array().len())?;
         let values = coefficients.as_array().as_standard_layout().into_owned();
         let (coefficients, py) = (Coefficients { counts, values, intercepts, sigmoids }, basis.0.py());
         let vectors: SamplesArgument;

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::{Error, Job, Result};
+use super::{Job, Result, reserved};
 
 /// Elements per task: some tens of microseconds. Sums are grouped by this, and so not by the threads.
 pub const STRETCH: usize = 1 << 14;
@@ -16,14 +16,6 @@ pub fn pieces(
 ) -> impl ExactSizeIterator<Item = Range<usize>> + DoubleEndedIterator + Clone + Send {
     let end = range.end;
     range.step_by(step).map(move |start| start..end.min(start + step))
-}
-
-/// An empty vector with room for `len` values, or an error where `Vec` would abort.
-pub fn reserved<T>(len: usize) -> Result<Vec<T>> {
-    let mut values = Vec::new();
-    let bytes = len.saturating_mul(size_of::<T>());
-    values.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes })?;
-    Ok(values)
 }
 
 /// The parts, one after another.
@@ -44,6 +36,11 @@ impl Job<'_> {
             None => values.extend((0..len).map(value)),
         }
         Ok(values)
+    }
+
+    /// `0..len` as sample numbers.
+    pub fn indices(self, len: usize) -> Result<Vec<u32>> {
+        self.collect(len, |index| index as u32)
     }
 
     pub fn copy<T: Copy + Send + Sync>(self, values: &[T]) -> Result<Vec<T>> {
@@ -106,7 +103,7 @@ impl Job<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::runtime::{Pool, Unsupervised, run};
+    use crate::runtime::{Error, Pool, Unsupervised, run};
 
     #[test]
     fn passes_match_plain_loops_on_any_threads() {

@@ -151,7 +151,7 @@ impl Training<'_> {
         let sigmoids = solved.iter().filter_map(|pair| pair.sigmoid).collect();
         let mut coefficients = Coefficients { counts, values, intercepts, sigmoids };
         if let (Some(centre), Source::Computed(_, samples)) = (&self.grams.centre, self.set.source) {
-            coefficients.undo_centring(centre, samples, &support);
+            coefficients.undo_centring(centre, samples, &support)?;
         }
         coefficients.check()?;
         Ok(Fit { support, coefficients, outcomes: solved.iter().map(|pair| pair.outcome).collect() })

@@ -5,7 +5,7 @@ use super::solver::{
     solve, solve_in_time,
 };
 use crate::kernel::Grams;
-use crate::runtime::{Error, Job, Result};
+use crate::runtime::{Error, Job, Result, zeros};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Formulation {
@@ -130,7 +130,7 @@ impl Formulation {
         let unit = self.bound();
         let bound = move |v: usize| if weights[point(v)] > 0.0 { unit * weights[point(v)] } else { 0.0 };
         let variables = Variables {
-            b: vec![0.0; count],
+            b: zeros(count)?,
             g,
             lower: job.collect(count, |v| if v < negatives { 0.0 } else { -bound(v) })?.into(),
             upper: job.collect(count, |v| if v < negatives { bound(v) } else { 0.0 })?.into(),
@@ -264,7 +264,7 @@ impl Formulation {
                 let cancelled =
                     |point: usize| b[point].min(-b[len + point]) * f64::EPSILON * solution.kernel_scale > tol;
                 crate::ensure!(
-                    stop != Stop::Converged || !(0..len).any(cancelled),
+                    !(0..len).any(cancelled),
                     "C times some sample's weight is too large for NuSVR to meet tol in float64."
                 );
                 (1.0, first.midpoint(second))

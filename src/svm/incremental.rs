@@ -152,7 +152,7 @@ impl Updater {
             sigmoids: Vec::new(),
         };
         if let (Some(centre), Source::Computed(_, samples)) = (&grams.centre, members.source) {
-            coefficients.undo_centring(centre, samples, &support);
+            coefficients.undo_centring(centre, samples, &support)?;
         }
         coefficients.check()?;
         Ok(Fit { support, coefficients, outcomes })

@@ -7,9 +7,9 @@ use ndarray::{Array2, s};
 use super::probability::{Sigmoid, couple};
 use super::{coefficient_row, pairs};
 use crate::ensure;
-use crate::kernel::{Expansion, Kernel, Segment, all, band};
+use crate::kernel::{Expansion, Kernel, Segment, band};
 use crate::matrix::Samples;
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, leave_room, zeros};
 
 /// Multiply-adds per query below which float32 saves less than it costs to set up.
 const CHEAP: usize = 4096;
@@ -47,11 +47,12 @@ impl Coefficients {
 
     /// Corrects intercepts that were found with a linear kernel about `centre`. It uses the very weights that
     /// will predict, so that their rounding errors cancel the offset too.
-    pub(super) fn undo_centring(&mut self, centre: &[f64], samples: Samples, support: &[u32]) {
-        let weights = linear_weights(self, samples, support);
+    pub(super) fn undo_centring(&mut self, centre: &[f64], samples: Samples, support: &[u32]) -> Result<()> {
+        let weights = linear_weights(self, samples, support)?;
         for (intercept, weights) in self.intercepts.iter_mut().zip(weights.columns()) {
             *intercept -= weights.iter().zip(centre).map(|(weight, centre)| weight * centre).sum::<f64>();
         }
+        Ok(())
     }
 
     /// Each class's support vectors, and the pair that each row of coefficients serves for them.
@@ -70,8 +71,10 @@ impl Coefficients {
 }
 
 /// The linear kernel's weights, a column per pair, for support vectors at the given rows.
-fn linear_weights(coefficients: &Coefficients, samples: Samples, support: &[u32]) -> Array2<f64> {
-    let mut weights = Array2::zeros((samples.n_features(), coefficients.intercepts.len()));
+fn linear_weights(coefficients: &Coefficients, samples: Samples, support: &[u32]) -> Result<Array2<f64>> {
+    let shape = (samples.n_features(), coefficients.intercepts.len());
+    let mut weights = Array2::from_shape_vec(shape, zeros(shape.0.saturating_mul(shape.1))?)
+        .expect("the length follows from the shape");
     for (vectors, served) in coefficients.classes() {
         for (values, &pair) in coefficients.values.rows().into_iter().zip(&served) {
             let mut weights = weights.column_mut(pair);
@@ -82,7 +85,7 @@ fn linear_weights(coefficients: &Coefficients, samples: Samples, support: &[u32]
             }
         }
     }
-    weights
+    Ok(weights)
 }
 
 /// What the queries are.
@@ -120,6 +123,7 @@ pub struct Model {
 impl Model {
     pub fn new(job: Job, basis: Basis, coefficients: Coefficients) -> Result<Self> {
         coefficients.check()?;
+        leave_room(2 * size_of::<f64>() * coefficients.values.len())?;
         let (n_support, n_pairs) = (coefficients.values.ncols(), coefficients.intercepts.len());
         let segments = || {
             let segment = |(columns, outputs): (Range<usize>, _)| Segment {
@@ -140,7 +144,7 @@ impl Model {
                     && (vectors.n_features() * n_pairs <= 1 << 26
                         || vectors.n_features() <= 32 * vectors.n_stored())
                 {
-                    Decider::Linear(linear_weights(&coefficients, vectors, &all(n_support)))
+                    Decider::Linear(linear_weights(&coefficients, vectors, &job.indices(n_support)?)?)
                 } else {
                     Decider::Expansion(Box::new(Expansion::new(
                         job,
@@ -187,7 +191,7 @@ impl Model {
             output != Output::Probabilities || !self.sigmoids.is_empty(),
             "the model has no probabilities"
         );
-        let rows = all(queries.n_rows());
+        let rows = job.indices(queries.n_rows())?;
         let Decider::Expansion(expansion) = &self.decider else {
             self.check_direct(job, queries)?;
             return self.finish(job, &rows, output, out, |rows, sums| {

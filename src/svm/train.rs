@@ -13,10 +13,12 @@ use super::solver::{Limits, Policy, Stop, Work, Workspace};
 use super::{coefficient_row, pairs};
 use crate::kernel::{Callback, Grams, Kernel, Shape};
 use crate::matrix::Samples;
-use crate::runtime::{Flow, Job, Progress, Result, joined};
+use crate::runtime::{Flow, Job, Progress, Result, joined, leave_room};
 
 /// Up to this many distinct samples are solved in float64, to rounding error.
 const SMALL: usize = 256;
+/// About what is kept for each ordered pair of classes.
+const PAIR_BYTES: usize = 256;
 
 #[derive(Clone, Copy)]
 pub enum Source<'a> {
@@ -161,6 +163,7 @@ impl<'a> Source<'a> {
 
 impl<'a> Training<'a> {
     pub fn new(job: Job, set: &'a TrainingSet<'a>, settings: Settings) -> Result<Self> {
+        leave_room(set.n_classes().saturating_pow(2).saturating_mul(PAIR_BYTES))?;
         let classes = classes(job, set, settings.formulation)?;
         let problems: Vec<Vec<usize>> = if set.n_classes() == 1 {
             vec![vec![0]]

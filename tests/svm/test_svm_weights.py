@@ -84,3 +84,9 @@ def test_identical_rows_share_their_coefficient_within_their_bounds():
     merged = np.bincount(model.support_ % 40, model.dual_coef_[0], 40)
     single = SVC(C=0.5 * 3.5).fit(X, y)
     assert_allclose(merged[single.support_], single.dual_coef_[0], atol=1e-9)
+
+
+def test_nu_svr_refuses_a_weight_whose_rounding_drowns_the_others():
+    X = np.linspace(0, 1, 30)[:, None]
+    with pytest.raises(ValueError, match="weight is too large"):
+        NuSVR().fit(X, X[:, 0], np.r_[1e30, np.ones(29)])

@@ -318,7 +318,7 @@ impl<'a> Descent<'a> {
     }
 
     fn recompute_all(&mut self) -> Result<()> {
-        self.recompute(&self.run.job.collect(self.variables.len(), |variable| variable as u32)?).map(drop)
+        self.recompute(&self.run.job.indices(self.variables.len())?).map(drop)
     }
 
     /// Computes g afresh for some variables, in float64. Returns whether each was within its bound.

@@ -169,7 +169,7 @@ impl Variables {
                 return Ok((part, distinct));
             }
         }
-        part.column = job.collect(used.len(), |variable| variable as u32)?.into();
+        part.column = job.indices(used.len())?.into();
         Ok((part, used))
     }
 
