@@ -31,6 +31,8 @@ pub struct Shape {
     pub cost: usize,
     /// Whether [`Columns::combined_rows`] works.
     pub is_linear: bool,
+    /// Whether a value may stand for its mirror image. A caller's matrix is only nearly symmetric.
+    pub is_symmetric: bool,
 }
 
 pub trait Gram<T>: Sync {
@@ -162,7 +164,7 @@ impl<T: Real> Gram<T> for Computed<'_, T> {
     fn shape(&self) -> Shape {
         let cost = self.evaluator.cost();
         let strip = self.evaluator.strip(if cost > 64 { PANEL } else { 512 / size_of::<T>() });
-        Shape { strip, height: 1, cost, is_linear: self.is_linear }
+        Shape { strip, height: 1, cost, is_linear: self.is_linear, is_symmetric: true }
     }
 
     fn columns(&self, job: Job, samples: &[u32]) -> Result<Box<dyn Columns<T> + '_>> {
@@ -235,8 +237,12 @@ impl<T: Real> Gram<T> for Given<'_> {
     fn shape(&self) -> Shape {
         match self {
             // Scattered values come from main memory, which a cache of compact rows spares.
-            Self::Matrix(_) => Shape { strip: 1024, height: 1, cost: 64, is_linear: false },
-            Self::Callback(_) => Shape { strip: 4096, height: 256, cost: 256, is_linear: false },
+            Self::Matrix(_) => {
+                Shape { strip: 1024, height: 1, cost: 64, is_linear: false, is_symmetric: false }
+            }
+            Self::Callback(_) => {
+                Shape { strip: 4096, height: 256, cost: 256, is_linear: false, is_symmetric: false }
+            }
         }
     }
 

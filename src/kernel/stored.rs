@@ -67,7 +67,7 @@ fn symmetric(job: Job, gram: &dyn Gram<f64>, samples: &[u32], stride: usize) -> 
 
 impl<T: Real> Gram<T> for Stored<T> {
     fn shape(&self) -> Shape {
-        Shape { strip: 512, height: 1, cost: self.cost, is_linear: false }
+        Shape { strip: 512, height: 1, cost: self.cost, is_linear: false, is_symmetric: true }
     }
 
     fn columns(&self, _: Job, samples: &[u32]) -> Result<Box<dyn Columns<T> + '_>> {

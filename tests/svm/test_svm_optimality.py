@@ -53,6 +53,17 @@ def test_wide_problems_on_a_stored_matrix_are_certified(model, kernel, n):
     assert_certified(clone(model).set_params(kernel=kernel).fit(X, y), X, y)
 
 
+@pytest.mark.simd
+@pytest.mark.parametrize("model", [SVC(C=3, gamma=1, tol=5e-5), SVR(gamma=1, tol=5e-5)], ids=repr)
+def test_a_certificate_from_one_triangle_is_exact(model):
+    X, y = problem_for(model, 2500)
+    X *= 2
+    alone, shared = (clone(model).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert 1600 < len(shared.support_) < len(X)
+    assert_certified(shared, X, y)
+    assert_array_equal(shared.objective_, alone.objective_)
+
+
 def test_a_case_worked_by_hand():
     model = SVC(kernel="linear", C=np.inf).fit([[0.0], [4.0], [9.0]], [0, 1, 1])
     assert_allclose([*model.coef_[0], *model.intercept_], [0.5, -1])

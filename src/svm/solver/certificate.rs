@@ -7,10 +7,11 @@
 use super::cache::Contents;
 use super::level::{Goal, Level};
 use super::problem::{Summary, merged, spread};
-use super::rows::{KernelRows, Packed, cache_size};
+use super::product::subtract_exactly;
+use super::rows::{KernelRows, cache_size};
 use super::run::{Limits, Run, Stop, Tolerance, Work, overflow};
 use super::{Extremes, Problem, Route, Variables};
-use crate::kernel::{Gram, Grams, Single, all, gather};
+use crate::kernel::{Gram, Grams, Single, all};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
@@ -331,9 +332,8 @@ impl<'a> Descent<'a> {
         let (support, weights) =
             merged(support.iter().map(|&v| (variables.column[v as usize], variables.b[v as usize])));
         let (mut part, columns) = self.problem.variables.part(job, members, samples.len())?;
-        let packed = Packed::new(job, self.exact, &job.gather(samples, &columns)?)?;
         part.subtract_by_column(job, columns.len(), |target| {
-            packed.subtract(&mut self.run, &gather(samples, &support), &weights, target)
+            subtract_exactly(&mut self.run, self.exact, samples, (&support, &weights), &columns, target)
         })?;
         let mut within_bounds = true;
         for (member, g) in members.iter().map(|&member| member as usize).zip(part.g) {

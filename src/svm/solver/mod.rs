@@ -4,7 +4,7 @@
 //! group's gap is the largest g that rises less the least g that falls, and is at most 0 at the optimum.
 //!
 //! From the outside in: `certificate` alternates float32 descents with float64 checks; `level` shrinks by
-//! recursion and picks working sets; `rows` keeps g up to date; `dense` solves a working set by `smo` and,
+//! recursion and picks working sets; `rows` and `product` keep g up to date; `dense` solves a working set by `smo` and,
 //! when that crawls, by `newton`. `policy` has the classical working sets, `path` updates a solution,
 //! and `anytime` makes the best of a time limit.
 
@@ -20,6 +20,7 @@ mod newton;
 mod path;
 mod policy;
 mod problem;
+mod product;
 mod rows;
 mod run;
 mod selection;

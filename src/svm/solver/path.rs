@@ -12,7 +12,7 @@ use super::factor::{Factor, dot};
 use super::level::{Goal, Level, union};
 use super::newton::ActiveSet;
 use super::problem::merged;
-use super::rows::Packed;
+use super::product::Packed;
 use super::run::Run;
 use super::{Extremes, Problem};
 use crate::kernel::{all, gather};
