@@ -33,7 +33,7 @@ def fit_and_show(label, model, data):
 
 
 def reduced(folder):
-    """Each side raises C tenfold while that gains on 2,000 held-out training rows, after fitting 6,000."""
+    """Each side raises C tenfold until two steps gain nothing on 2,000 training rows. It fits 6,000 more."""
     for name, n_basis, *_ in REDUCED:
         X, y, *_ = load(folder, name)
         train, held = np.split(np.random.default_rng(0).permutation(len(y))[:8000], [-2000])
@@ -42,7 +42,7 @@ def reduced(folder):
             for C in 10.0 ** np.arange(-1, 7):
                 model = reduced_model(contestant, X, n_basis, C).fit(X[train], y[train])
                 scores[C] = model.score(X[held], y[held])
-                if max(scores, key=scores.get) != C:
+                if 50 * max(scores, key=scores.get) < C:
                     break
             row(name, contestant, max(scores, key=scores.get), 100 * max(scores.values()))
 

@@ -6,8 +6,13 @@ import numpy as np
 from datasets import load
 from table import Case, Trial
 
-# The centres, our C and the peer's, as `svm_family_study.py DATA reduced` chooses them within the training set.
-REDUCED = [("a9a", 500, 1, 1), ("magic", 500, 1e4, 10), ("cod_rna", 300, 1e4, 10), ("pendigits", 300, 30, 10)]
+# The centres, our C and the peer's, as `svm_family_study.py DATA reduced` chooses them on training rows.
+REDUCED = [
+    ("a9a", 500, 10, 1),
+    ("magic", 500, 1e3, 10),
+    ("cod_rna", 300, 1e5, 10),
+    ("pendigits", 300, 1e3, 10),
+]
 
 
 def reduced_model(contestant, X, n_basis, C):

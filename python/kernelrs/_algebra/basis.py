@@ -105,8 +105,8 @@ class BasisRidge:
         """For one of the ridges, each target less its prediction by a fit without it."""
         slacks, (coefficients, intercepts) = self._leave_out[1], self._solution(self._ridges[index])
         residuals = self._bound.product(coefficients, self._threads)(self._X, self._threads)
-        for rows in bands(*residuals.shape):
-            residuals[rows] = (self._targets[rows] - intercepts - residuals[rows]) / slacks[rows, index, None]
+        for rows in bands(len(residuals), residuals.shape[1], 1 << 16):
+            residuals[rows] = (self._targets[rows] - intercepts - residuals[rows]) / slacks[index, rows, None]
         return residuals
 
     def _solution(self, ridge: float) -> tuple[Doubles, Doubles]:
@@ -122,24 +122,24 @@ class BasisRidge:
 
     @functools.cached_property
     def _leave_out(self) -> tuple[Doubles, Doubles]:
-        """Each ridge's error, and one less each sample's leverage, with a column per ridge."""
+        """Each ridge's error, and one less each sample's leverage, with a row per ridge."""
         spectrum = self._spectrum = Spectrum(self._scatter.copy("F"))
         (n_samples, n_outputs), n_ridges, size = self._targets.shape, len(self._ridges), self._bound.size
         rotate = affine(self._unwhitened(spectrum.vectors), -self._drift @ spectrum.vectors, self._shift)
         fit = affine(spectrum.coordinates(self._cross, self._ridges), np.tile(self._target_mean, n_ridges))
         on_squares = np.vstack([np.zeros((size, n_ridges)), spectrum.gains(self._ridges)])
         variance = affine(on_squares, 1 / self._total, np.zeros(size))
-        errors, slacks = np.zeros(n_ridges), np.empty((n_samples, n_ridges))
+        errors, slacks = np.zeros(n_ridges), np.empty((n_ridges, n_samples))
         for rows in bands(n_samples, max(size, n_ridges * n_outputs)):
             scores = rotate.values(self._bound.block(self._X[rows], self._threads), self._threads)
-            weights = self._weights[rows]
-            np.maximum(
-                1 - weights[:, None] * variance.values(scores, self._threads), EPSILON, out=slacks[rows]
-            )
-            misses = fit.values(scores, self._threads).reshape(len(scores), n_ridges, n_outputs)
-            misses -= self._targets[rows][:, None]
-            misses /= slacks[rows, :, None]
-            errors += np.einsum("irk,irk,i->r", misses, misses, weights / self._total)
+            weights, slack = self._weights[rows], slacks[:, rows]
+            # The samples go last, since NumPy's loops over a short axis are slow.
+            np.multiply(variance.values(scores, self._threads).T, -weights, out=slack)
+            np.maximum(np.add(slack, 1, out=slack), EPSILON, out=slack)
+            fitted = fit.values(scores, self._threads).T.reshape(n_ridges, n_outputs, -1)
+            misses = np.subtract(fitted, self._targets[rows].T, order="C")
+            misses *= (np.sqrt(weights / self._total) / slack)[:, None]
+            errors += np.einsum("rki,rki->r", misses, misses)
         return errors / n_outputs, slacks
 
     def _gather(self, whitening: Doubles | None) -> None:

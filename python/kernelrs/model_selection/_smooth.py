@@ -113,7 +113,7 @@ def _smoothed_span(machine: Machine, eta: float, slope: float, wants_gradient: b
     in_alpha = rates * spans - (W.diagonal() - rates * alpha) * eta / alpha**2
     W -= np.outer(machine.solve(np.append(in_alpha * machine.signs[free], 0))[:-1], machine.c[free])
     in_kernel = machine.contracted(machine.samples(free), free, W.__getitem__)
-    return value, machine.whole.named(in_kernel, -W.diagonal() @ machine.shift[free])
+    return value, machine.whole.named(in_kernel, float(-W.diagonal() @ machine.shift[free]))
 
 
 def smoothed_validation_error(
