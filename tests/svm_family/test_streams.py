@@ -59,10 +59,9 @@ def test_a_stream_may_start_with_one_row_and_lose_a_class():
     names = np.array(["a", "b", "c"])[y]
     model = IncrementalSVC(tol=1e-9).partial_fit(X[:1], names[:1], classes=["c", "b", "a"])
     assert set(model.predict(X)) == {names[0]}
-    gamma = model.gamma_
     for row in range(1, 30):
         model.partial_fit(sp.csr_array(X[[row]]), names[[row]])
-    assert model.gamma_ == gamma == pytest.approx(1 / 3 / X[0].var())
+    assert model.gamma_ == pytest.approx(1 / 3 / X[:20].var())
     assert_is_batch(model, X, names)
     assert "a" not in model.forget(np.flatnonzero(y == 0)).predict(X)
 
@@ -154,3 +153,15 @@ def test_online_budget_holds_after_every_call_even_in_a_sorted_stream():
         model.partial_fit(X[rows], y[rows], classes=[0, 1])
         assert len(model.support_) <= len(model._held().X) <= 30
     assert model.score(X, y) > SVC(gamma=1).fit(X, y).score(X, y) - 0.03
+
+
+@pytest.mark.parametrize("kind", [IncrementalSVC, OnlineSVC])
+def test_a_first_call_of_one_row_does_not_fix_gamma(kind):
+    X, y = blobs(30, 2)
+    X[0] = [1, 1.001]
+    model = kind(tol=1e-8)
+    for row in range(20):
+        model.partial_fit(X[[row]], y[[row]], classes=[0, 1])
+    batch = SVC(tol=1e-8).fit(X[:20], y[:20])
+    assert_allclose(model.decision_function(X), batch.decision_function(X), atol=1e-6)
+    assert model.partial_fit(X[20:], y[20:]).gamma_ == pytest.approx(batch.kernel_.gamma)

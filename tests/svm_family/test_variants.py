@@ -55,7 +55,9 @@ def test_central_with_singletons_is_the_plain_svm():
     assert_allclose(model.decision_function(X), svm.SVC().fit(X, y).decision_function(X), atol=1e-8)
 
 
-def test_guards_match_their_definition_and_give_the_same_hyperplane():
+@pytest.mark.parametrize("few_rows", [0, 200])
+def test_guards_match_their_definition_and_give_the_same_hyperplane(few_rows, monkeypatch):
+    monkeypatch.setattr("kernelrs.svm._guards._FEW_ROWS", few_rows)
     X, y = blobs(50, 2, spread=0.2, seed=3)
     signs, apart = 2.0 * y - 1, X[y == 1].mean(axis=0) - X[y == 0].mean(axis=0)
     programs = (

@@ -10,7 +10,7 @@ from kernelrs import _parameters as rules
 from kernelrs._validation import MatrixLike
 from kernelrs.kernels import KMOD, RBF, Chi2, Laplacian, Linear, Polynomial
 from kernelrs.kernels._bound import bands
-from kernelrs.model_selection._leave_one_out import class_scores
+from kernelrs.model_selection._leave_one_out import winners
 from kernelrs.model_selection._machines import Analysis, Machine, documented, require
 
 
@@ -91,9 +91,7 @@ def span_estimate(
     decisions = analysis.decisions.copy()
     for machine in analysis.machines():
         decisions[machine.rows, machine.pair] = machine.signs * span_margins(machine)
-    return analysis.mean(
-        class_scores(decisions, len(analysis.model.classes_), False).argmax(1) != analysis.labels
-    )
+    return analysis.mean(winners(analysis.model, decisions) != analysis.labels)
 
 
 def span_margins(machine: Machine) -> Any:

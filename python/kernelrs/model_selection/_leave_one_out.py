@@ -1,6 +1,5 @@
 """Each sample's prediction by the model that is fitted without it."""
 
-import itertools
 import warnings
 from typing import Any
 
@@ -31,12 +30,10 @@ from kernelrs.svm import OneClassSVM
 NAME = "leave_one_out"
 
 
-def class_scores(decisions: Doubles, n_classes: int, break_ties: bool) -> Doubles:
-    """Each class's votes from the pairs' decision values, with an `SVC`'s tie-breaking term if asked."""
-    first, second = np.eye(n_classes)[np.transpose(list(itertools.combinations(range(n_classes), 2)))]
-    votes = (decisions > 0) @ first + (decisions <= 0) @ second
-    confidence = decisions @ (first - second) * break_ties
-    return np.asarray(votes + confidence / (3 * (abs(confidence) + 1)))
+def winners(model: Any, decisions: Doubles, *, break_ties: bool = False) -> NDArray[np.intp]:
+    """The position of the class that a fitted classifier chooses, given its pairs' decision values."""
+    found: Doubles = model._handle().decide(decisions, "scores" if break_ties else "label")
+    return found.argmax(axis=1) if break_ties else found[:, 0].astype(np.intp)
 
 
 def check_applicable(estimator: Any, groups: Any) -> None:
@@ -126,10 +123,14 @@ def _of_svm(model: Any, data: Data, method: str) -> NDArray[Any]:
     if not classifies:
         return decisions[:, 0]
     if method == "predict":
-        return np.asarray(model.classes_[class_scores(decisions, n_classes, not signs_only).argmax(axis=1)])
+        return np.asarray(model.classes_[winners(model, decisions, break_ties=not signs_only)])
     if n_classes == 2:
         return -decisions[:, 0]
-    return class_scores(decisions, n_classes, True) if model.decision_function_shape == "ovr" else decisions
+    return (
+        np.asarray(model._handle().decide(decisions, "scores"))
+        if model.decision_function_shape == "ovr"
+        else decisions
+    )
 
 
 class _HeldOut(BaseEstimator):

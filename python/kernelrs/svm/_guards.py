@@ -11,6 +11,8 @@ from kernelrs.kernels._bound import dense_doubles
 
 # Margins within this of zero count as touching. The classes' means are 1 apart on the same scale.
 _TOUCHING = 1e-7
+# So many constraints cost less than the extra programs that would find those that matter.
+_FEW_ROWS = 200
 
 
 def guard_vectors(X: MatrixLike, y: ArrayLike) -> NDArray[np.intp]:
@@ -54,30 +56,32 @@ def _guards(X: Doubles, signs: Doubles) -> NDArray[np.bool_] | None:
 
     Each program has only the constraints that have mattered so far, and gains those that its answer breaks.
     """
-    from scipy.optimize import linprog
+    # Without integers it solves a linear program, with less overhead than `linprog`.
+    from scipy.optimize import Bounds, LinearConstraint, milp
 
     X = X - X.mean(axis=0)
     X /= np.where(X.any(axis=0), abs(X).max(axis=0), 1)
     margins_of = signs[:, None] * np.column_stack([X, np.ones(len(X))])
     # This equation, which is ours, rules out w = 0.
     scale = np.append(X[signs > 0].mean(axis=0) - X[signs < 0].mean(axis=0), 0)
-    is_guard, matters = np.zeros(len(X), dtype=bool), np.zeros(len(X), dtype=bool)
+    is_guard, matters = np.zeros(len(X), dtype=bool), np.full(len(X), len(X) <= _FEW_ROWS)
     for row in np.argsort(margins_of @ scale):
         while not is_guard[row]:
             rows = np.append(np.flatnonzero(matters), row)
-            result = linprog(
-                margins_of[row], -margins_of[rows], np.zeros(len(rows)), [scale], [1], bounds=(None, None)
+            low, high = np.append(np.zeros(len(rows)), 1), np.append(np.full(len(rows), np.inf), 1)
+            constraints = LinearConstraint(np.vstack([margins_of[rows], scale]), low, high)
+            result = milp(
+                margins_of[row], bounds=Bounds(), constraints=constraints, options={"presolve": False}
             )
             if result.status == 2:
                 return None
             if result.x is None or result.status != 0:
                 raise ValueError(f"A linear program failed: {result.message}")
             margins = margins_of @ result.x
+            worst = np.argsort(np.where(matters, 0, margins))[: X.shape[1]]
+            if not len(broken := worst[~matters[worst] & (margins[worst] < -_TOUCHING)]):
+                is_guard |= margins <= _TOUCHING
             if margins[row] > _TOUCHING:
                 break
-            margins_left = np.where(matters, 0, margins)
-            if margins_left.min() < -_TOUCHING:
-                matters[margins_left.argmin()] = True
-            else:
-                is_guard |= margins <= _TOUCHING
+            matters[broken] = True
     return is_guard if is_guard.any() else None

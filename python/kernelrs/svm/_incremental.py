@@ -20,7 +20,7 @@ _LEAST_GAIN = 0.1
 class IncrementalSVC(StreamSVC):
     """An `SVC` to which `partial_fit` adds samples, and from which `forget` removes them.
 
-    After either, it is the solution on the samples held, to `tol`, with the kernel of the first call.
+    After either, it is the solution on the samples held, to `tol`, with the gamma of the first samples.
     A single sample follows Cauwenberghs and Poggio's path (2001), and several resume the solver.
 
     Parameters

@@ -105,7 +105,9 @@ class OnlineSVC(StreamSVC):
             weights = rows.weights.copy()
             weights[_least_useful(rows)[: len(self.support_) - self.budget]] = 0
             rows, early_stop = self._update(rows._replace(weights=weights))
-        if len(self.support_):
+        if self._is_provisional():
+            self._hold(rows)
+        elif len(self.support_):
             self._hold(rows.take(np.flatnonzero(rows.coefficients.any(axis=0))))
         else:
             # With one class so far, any sample may become a support vector.

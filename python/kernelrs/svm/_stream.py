@@ -25,9 +25,13 @@ from kernelrs._validation import (
     validate_target,
     validate_weights,
 )
+from kernelrs.kernels._base import Kernel
 from kernelrs.kernels._bound import finite_samples, take_rows
 from kernelrs.svm._base import COMPUTED_KERNEL, without
 from kernelrs.svm._classifiers import BaseSVC, margins_of
+
+# Fewer samples say too little about the variance that gamma="scale" needs.
+_SETTLING = 20
 
 
 class Rows(NamedTuple):
@@ -57,6 +61,11 @@ class Rows(NamedTuple):
     def margins(self) -> Doubles:
         """y f(x) against each other class."""
         return margins_of(self.decisions, self.labels)
+
+
+def _unsolved(n_classes: int, count: int) -> tuple[Doubles, Doubles]:
+    """The coefficients and decision values of new samples."""
+    return np.zeros((n_classes - 1, count)), np.full((n_classes - 1, count), np.nan)
 
 
 class StreamSVC(BaseSVC):
@@ -103,7 +112,9 @@ class StreamSVC(BaseSVC):
         classes: ArrayLike | None = None,
         sample_weight: ArrayLike | None = None,
     ) -> Self:
-        """Learn from more samples. The first call fixes the kernel, with its gamma, and the classes.
+        """Learn from more samples. The first call fixes the classes.
+
+        The call that brings the samples to 20 fixes gamma="scale", and the first call any other kernel.
 
         Parameters
         ----------
@@ -146,16 +157,28 @@ class StreamSVC(BaseSVC):
             )
         labels = np.array([known[label] for label in found.tolist()])[labels]
         keys = np.arange(self.n_samples_seen_, self.n_samples_seen_ + count, dtype=np.uint64)
-        shape, self.n_samples_seen_ = (len(known) - 1, count), self.n_samples_seen_ + count
-        new = Rows(X, labels.astype(np.uint32), weights, keys, np.zeros(shape), np.full(shape, np.nan))
-        if first:
-            self.kernel_ = self._fitted_kernel(X, labels.astype(float), weights, thread_count(self.n_jobs))
+        new = Rows(X, labels.astype(np.uint32), weights, keys, *_unsolved(len(known), count))
+        totals = np.bincount(labels, weights, len(known)).astype(float)
+        self._class_totals: Doubles = totals if first else self._class_totals + totals
+        if restarts := not first and self._is_provisional():
+            new = self._held().joined(new)
+            new = Rows(*new[:4], *_unsolved(len(known), len(new.keys)))
+        if first or restarts:
+            self.kernel_ = self._fitted_kernel(
+                new.X, new.labels.astype(float), new.weights, thread_count(self.n_jobs)
+            )
             self._hold(new.take(np.arange(0)))
             self._intercepts = np.zeros(len(known) * (len(known) - 1) // 2)
-            self._class_totals: Doubles = np.zeros(len(known))
             self._updater = _core.SvmUpdater()
-        self._class_totals = self._class_totals + np.bincount(labels, weights, len(known))
+        self.n_samples_seen_ += count
         return new
+
+    def _is_provisional(self) -> bool:
+        """Whether the next samples will change gamma, and so start the solution afresh."""
+        if self.n_samples_seen_ >= _SETTLING:
+            return False
+        settings = self.kernel.get_params().values() if isinstance(self.kernel, Kernel) else [self.gamma]
+        return any(isinstance(value, str) and value == "scale" for value in settings)
 
     def _hold(self, rows: Rows) -> None:
         self.__dict__.update({f"_held_{name}": values for name, values in rows._asdict().items()})
@@ -196,7 +219,7 @@ class StreamSVC(BaseSVC):
 
     @property
     def gamma_(self) -> Any:
-        """The kernel's gamma, as the first call fixed it."""
+        """The kernel's gamma, as the first samples fixed it."""
         return self.kernel_.gamma
 
     def __getstate__(self) -> dict[str, Any]:
