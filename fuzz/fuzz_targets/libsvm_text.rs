@@ -24,7 +24,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let samples = Samples::csr(&table.starts, &table.features, &table.values, table.width).unwrap();
     let leading = ArrayView2::from_shape((samples.n_rows(), layout.leading), &table.leading).unwrap();
     let text = |as_svm_scale| write(Job::SERIAL, leading, &[], samples, Style { first_index, as_svm_scale });
-    let [exact, rounded] = [false, true].map(|style| parse(Job::SERIAL, &text(style).unwrap(), layout).unwrap());
+    let [exact, rounded] = [false, true].map(|style| parse(Job::SERIAL, &text(style).unwrap().concat(), layout).unwrap());
     assert_eq!((&exact.leading, nonzeros(&exact)), (&table.leading, nonzeros(&table)));
     assert_eq!((rounded.leading, rounded.features), (exact.leading, exact.features));
 });

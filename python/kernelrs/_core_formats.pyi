@@ -21,3 +21,9 @@ def format_libsvm(
     as_svm_scale: bool,
     threads: int,
 ) -> bytes: ...
+def table_numbers(
+    body: tuple[str, int, int, list[str]], *, mark: int, missing: list[str], threads: int
+) -> tuple[NDArray[np.int64], NDArray[np.float64], list[bool]] | None: ...
+def table_words(
+    body: tuple[str, int, int, list[str]], columns: list[int], *, threads: int
+) -> list[tuple[list[str], NDArray[np.uint32]]]: ...

@@ -17,7 +17,29 @@ pub fn parse_finite(text: &[u8]) -> Option<f64> {
     if let &[digit @ b'0'..=b'9'] = text {
         return Some(f64::from(digit - b'0'));
     }
-    str::from_utf8(text).ok()?.parse().ok().filter(|value: &f64| value.is_finite())
+    parse_short(text, b'.')
+        .or_else(|| str::from_utf8(text).ok()?.parse().ok().filter(|value: &f64| value.is_finite()))
+}
+
+/// Up to 15 digits around a decimal mark. They and the power of ten are exact, so only the quotient rounds.
+#[inline]
+pub fn parse_short(text: &[u8], mark: u8) -> Option<f64> {
+    const TENS: [f64; 15] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9, 1e10, 1e11, 1e12, 1e13, 1e14];
+    let is_negative = *text.first()? == b'-';
+    let digits = &text[usize::from(is_negative)..];
+    let (mut whole, mut decimals) = (0_i64, None);
+    if digits.len() > TENS.len() || !digits.last()?.is_ascii_digit() {
+        return None;
+    }
+    for (position, &byte) in digits.iter().enumerate() {
+        if byte.is_ascii_digit() {
+            whole = 10 * whole + i64::from(byte - b'0');
+        } else if byte != mark || decimals.replace(digits.len() - 1 - position).is_some() {
+            return None;
+        }
+    }
+    let size = whole as f64 / TENS[decimals.unwrap_or(0)];
+    Some(f64::from_bits(size.to_bits() | u64::from(is_negative) << 63))
 }
 
 pub fn write_digits(out: &mut Vec<u8>, mut value: u64) {

@@ -1,7 +1,7 @@
 //! Reads the text in pieces that end at line breaks, each on its own thread.
 
 use super::number::{parse_digits, parse_finite};
-use crate::runtime::{Error, Job, Result};
+use crate::runtime::{Error, Job, Result, joined, reserved};
 
 pub const MAX_INDEX: u64 = 1 << 28;
 pub const MAX_LINE_BYTES: usize = 1 << 27;
@@ -36,7 +36,9 @@ type Fault = String;
 /// Fails at the first bad line, which it names.
 pub fn parse(job: Job, text: &[u8], layout: Layout) -> Result<Table> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let parsed = job.map(pieces(text).into_iter(), |piece| Ok(parse_piece(piece, layout)))?;
+    let parsed = job.map(pieces(text).into_iter(), |piece| {
+        Ok(parse_piece(piece, layout, Table::room_for(piece, layout)?))
+    })?;
     let (mut line, mut tables) = (layout.first_line, Vec::new());
     for (lines, table) in parsed {
         line += lines;
@@ -45,7 +47,7 @@ pub fn parse(job: Job, text: &[u8], layout: Layout) -> Result<Table> {
     join(tables)
 }
 
-fn pieces(mut text: &[u8]) -> Vec<&[u8]> {
+pub(super) fn pieces(mut text: &[u8]) -> Vec<&[u8]> {
     let mut pieces = Vec::new();
     while !text.is_empty() {
         let tail = text.get(PIECE_BYTES..).unwrap_or_default();
@@ -56,8 +58,12 @@ fn pieces(mut text: &[u8]) -> Vec<&[u8]> {
 }
 
 /// Also counts the lines before the end or the fault. Here `starts` lacks its leading zero.
-fn parse_piece(mut text: &[u8], layout: Layout) -> (usize, std::result::Result<Table, Fault>) {
-    let (mut table, mut lines) = (Table::default(), 0);
+fn parse_piece(
+    mut text: &[u8],
+    layout: Layout,
+    mut table: Table,
+) -> (usize, std::result::Result<Table, Fault>) {
+    let mut lines = 0;
     while !text.is_empty() {
         let end = line_length(text);
         if let Err(fault) = table.push_line(&text[..end], layout) {
@@ -70,6 +76,12 @@ fn parse_piece(mut text: &[u8], layout: Layout) -> (usize, std::result::Result<T
     (lines, Ok(table))
 }
 
+pub(super) fn count(wanted: u8, text: &[u8]) -> usize {
+    // Sums of bytes vectorise best.
+    let in_group = |group: &[u8]| group.iter().map(|&byte| u8::from(byte == wanted)).sum::<u8>();
+    text.chunks(192).map(|group| usize::from(in_group(group))).sum()
+}
+
 fn line_length(text: &[u8]) -> usize {
     let is_break = |byte: &u8| (*byte == b'\n') | (*byte == b'\r');
     // Without an early exit, a whole group is compared at once.
@@ -79,31 +91,37 @@ fn line_length(text: &[u8]) -> usize {
 }
 
 fn join(tables: Vec<Table>) -> Result<Table> {
-    fn room<T>(tables: &[Table], part: impl Fn(&Table) -> &Vec<T>) -> Result<Vec<T>> {
-        let (mut all, len) = (Vec::new(), tables.iter().map(|table| part(table).len()).sum::<usize>() + 1);
-        all.try_reserve_exact(len).map_err(|_| Error::OutOfMemory { bytes: len * size_of::<T>() })?;
-        Ok(all)
-    }
+    let samples = tables.iter().map(|table| table.starts.len()).sum::<usize>();
     let mut all = Table {
-        leading: room(&tables, |table| &table.leading)?,
-        starts: room(&tables, |table| &table.starts)?,
-        features: room(&tables, |table| &table.features)?,
-        values: room(&tables, |table| &table.values)?,
-        ..Table::default()
+        leading: joined(tables.iter().map(|table| &table.leading))?,
+        starts: reserved(samples + 1)?,
+        features: joined(tables.iter().map(|table| &table.features))?,
+        values: joined(tables.iter().map(|table| &table.values))?,
+        queries: joined(tables.iter().map(|table| &table.queries))?,
+        width: tables.iter().map(|table| table.width).max().unwrap_or(0),
     };
     all.starts.push(0);
     for table in tables {
-        all.starts.extend(table.starts.iter().map(|end| end + all.values.len() as i64));
-        all.leading.extend(table.leading);
-        all.features.extend(table.features);
-        all.values.extend(table.values);
-        all.queries.extend(table.queries);
-        all.width = all.width.max(table.width);
+        let first = all.starts[all.starts.len() - 1];
+        all.starts.extend(table.starts.iter().map(|end| first + end));
     }
     Ok(all)
 }
 
 impl Table {
+    /// An empty table that the text cannot outgrow, since growing would abort if memory ran out.
+    fn room_for(text: &[u8], layout: Layout) -> Result<Self> {
+        let (pairs, lines) = (count(b':', text), 1 + count(b'\n', text) + count(b'\r', text));
+        Ok(Self {
+            leading: reserved(lines.saturating_mul(layout.leading).min(text.len()))?,
+            starts: reserved(lines)?,
+            features: reserved(pairs)?,
+            values: reserved(pairs)?,
+            queries: reserved(count(b'q', text))?,
+            width: 0,
+        })
+    }
+
     fn push_line(&mut self, line: &[u8], layout: Layout) -> std::result::Result<(), Fault> {
         if line.len() > MAX_LINE_BYTES {
             return Err(format!("it is longer than the limit of {MAX_LINE_BYTES} bytes"));

@@ -48,3 +48,18 @@ fn the_first_bad_line_is_named_in_any_piece() {
     let error = parse(Job::SERIAL, format!("{good}1 2:1 2:1\n{good}x").as_bytes(), DATA).unwrap_err();
     assert_eq!(error.to_string(), "line 30001: index 2 appears twice");
 }
+
+#[test]
+fn short_numbers_are_read_as_the_standard_library_reads_them() {
+    let mut random = fastrand::Rng::with_seed(0);
+    for _ in 0..50_000 {
+        let length = random.usize(0..18);
+        let text: String =
+            (0..length).filter_map(|_| random.choice(*b"01234567890123456789..-").map(char::from)).collect();
+        assert_eq!(
+            parse_finite(text.as_bytes()).map(f64::to_bits),
+            text.parse().ok().map(f64::to_bits),
+            "{text}"
+        );
+    }
+}

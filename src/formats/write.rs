@@ -5,8 +5,11 @@ use ndarray::ArrayView2;
 use super::MAX_INDEX;
 use super::number::{write_digits, write_number};
 use crate::ensure;
-use crate::matrix::Samples;
-use crate::runtime::{Job, Result};
+use crate::matrix::{Row, Samples};
+use crate::runtime::{Error, Job, Result};
+
+/// No index, colon, number and space take more.
+const WORD_BYTES: usize = 40;
 
 #[derive(Clone, Copy)]
 pub struct Style {
@@ -17,14 +20,14 @@ pub struct Style {
     pub as_svm_scale: bool,
 }
 
-/// One line per sample, without its zeros. `queries` has a `qid` for each, or is empty.
+/// In blocks, one line per sample, without its zeros. `queries` has a `qid` for each, or is empty.
 pub fn write(
     job: Job,
     leading: ArrayView2<f64>,
     queries: &[i64],
     samples: Samples,
     style: Style,
-) -> Result<Vec<u8>> {
+) -> Result<Vec<Vec<u8>>> {
     let n = samples.n_rows();
     ensure!(leading.nrows() == n, "X has {n} samples, but y has {}", leading.nrows());
     ensure!(queries.is_empty() || queries.len() == n, "X has {n} samples, but qid has {}", queries.len());
@@ -37,11 +40,13 @@ pub fn write(
         samples.n_features() as u64 + first_index <= MAX_INDEX + 1,
         "the limit on an index is {MAX_INDEX}"
     );
-    samples.check_finite(job, "X")?;
+    samples.check_below(job, "X", f64::INFINITY)?;
     let (leading_digits, digits) = style.as_svm_scale.then_some((17, 6)).unzip();
-    let blocks = job.map(samples.blocks(), |rows| {
+    job.map(samples.blocks(), |rows| {
         let mut out = Vec::new();
         for row in rows {
+            let bytes = WORD_BYTES * (leading.ncols() + 1 + stored(samples.row(row)));
+            out.try_reserve(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
             for &number in leading.row(row) {
                 write_number(&mut out, number, leading_digits);
                 out.push(b' ');
@@ -61,6 +66,12 @@ pub fn write(
             out.push(b'\n');
         }
         Ok(out)
-    })?;
-    Ok(blocks.concat())
+    })
+}
+
+fn stored(row: Row) -> usize {
+    match row {
+        Row::Dense32(values) | Row::Sparse32(_, values) => values.len(),
+        Row::Dense64(values) | Row::Sparse64(_, values) => values.len(),
+    }
 }

@@ -1,8 +1,9 @@
+import numpy as np
 import pandas as pd
 import pytest
 from mutations import mutations
 
-from kernelrs.io import read_table
+from kernelrs.io import _table, read_table
 
 CLEAN = "length,mass,site,kind\n1.5,1200,north side,a\n2.25,,south,b\n-3.5,980,NA,a\n4.75,15,south,b\n"
 EXPECTED = {
@@ -96,3 +97,54 @@ def test_fuzzed_tables_are_read_or_refused(read):
         except ValueError as error:
             outcomes.add(str(error).partition(": ")[0][-5:])
     assert outcomes == {True, "t.csv"}
+
+
+def outcome(path):
+    try:
+        table = read_table(path)
+    except ValueError as error:
+        return str(error)
+    return (
+        table.dtypes.to_dict(),
+        table.index.tolist(),
+        table.astype(object).fillna("missing").to_dict("list"),
+    )
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        EUROPEAN,
+        'Survey,,,\n"zip","n","a, b",\n007, 1e3 ,"x, y",\n\n12,-.5,"",\n"zip","n","a, b",\n',
+        "  1.0   2\n 30.5  -4\n 7 NA\n",
+    ],
+)
+def test_the_core_reads_as_the_csv_module_does(text, tmp_path, monkeypatch):
+    contents = [text.encode(), *mutations(text.encode(), 150)]
+    paths = [tmp_path / str(number) for number in range(len(contents))]
+    for path, content in zip(paths, contents, strict=True):
+        path.write_bytes(content)
+    with monkeypatch.context() as patch:
+        patch.delattr(_table, "_general_grid")
+        read_table(paths[0])
+    found = list(map(outcome, paths))
+    monkeypatch.setattr(_table, "_regular_grid", lambda *arguments: None)
+    for content, path, result in zip(contents, paths, found, strict=True):
+        assert result == outcome(path), content
+
+
+def test_a_long_table_keeps_every_bit_and_its_line_numbers(tmp_path):
+    random, path = np.random.default_rng(0), tmp_path / "t.csv"
+    frame = pd.DataFrame({"x": random.normal(size=20_000), "kind": random.choice(["a", "b, c"], 20_000)})
+    text = frame.to_csv(index=False, lineterminator="\n\n")
+    path.write_text(text)
+    table = read_table(path)
+    assert table.to_dict("list") == frame.to_dict("list")
+    assert table.index.tolist() == list(range(3, 40_003, 2))
+    for ending, cause in [("1\n", "has 1 cells"), ("1O,a\n", "'1O'"), ("Total,3\n", "totals")]:
+        path.write_text(text + ending)
+        with pytest.raises(ValueError, match=f"line 40003.*{cause}"):
+            read_table(path)
+    path.write_text("x;y\n" + "1.200;2\n" * 500 + "3;4,5\n")
+    assert read_table(path).iloc[[0, -1]].to_numpy().tolist() == [[1200, 2], [3, 4.5]]

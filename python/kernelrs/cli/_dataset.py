@@ -20,7 +20,7 @@ from kernelrs._libsvm.rows import parse_rows
 from kernelrs._threads import thread_count
 from kernelrs.cli._terminal import say
 from kernelrs.io._libsvm_data import to_sparse
-from kernelrs.io._table import Grid, split_table
+from kernelrs.io._table import Form, Grid, require_columns, split_table
 
 _LIBSVM_LINE = re.compile(
     rb"(?:\A\xef\xbb\xbf|^|\r)[ \t]*[-+.\deE]+[ \t]+(?:qid|\d+):[-+.\deE]+(?:\s|$)", re.M
@@ -56,7 +56,8 @@ def is_libsvm(content: bytes) -> bool:
 
 def read_grid(content: bytes, options: Namespace, known_names: Collection[str]) -> Grid:
     delimiter = "\t" if options.delimiter == r"\t" else options.delimiter
-    return split_table(content, options.header, delimiter, options.encoding, set(known_names))
+    form = Form(options.header, delimiter, options.decimal, options.encoding)
+    return split_table(content, form, set(known_names), thread_count(options.threads))
 
 
 def load_dataset(options: Namespace) -> Dataset:
@@ -122,8 +123,7 @@ def _from_table(content: bytes, options: Namespace) -> tuple[Any, NDArray[Any], 
     def resolve(name: str) -> str:
         if name not in names and name.isdecimal() and 1 <= int(name) <= len(names):
             return names[int(name) - 1]
-        if name not in names:
-            raise ValueError(f"it has no column {name!r}. Its columns are {', '.join(map(repr, names))}")
+        require_columns(names, [name])
         return name
 
     reasons = {resolve(name): "as asked" for name in options.drop}
@@ -131,7 +131,7 @@ def _from_table(content: bytes, options: Namespace) -> tuple[Any, NDArray[Any], 
     target = resolve(options.target or next((name for name in names[::-1] if name not in reasons), names[-1]))
     if target in reasons:
         raise ValueError(f"column {target!r} cannot be the target and also be dropped or give the groups")
-    table = grid.typed(options.decimal, [*map(resolve, options.text), *reasons], ())
+    table = grid.typed([*map(resolve, options.text), *reasons], ())
     if unlabelled := int(table[target].isna().sum()):
         say(f"Dropped {unlabelled} rows with no {target!r}")
         table = table[table[target].notna()]

@@ -86,9 +86,7 @@ def _from_table(content: bytes, model: Any, schema: dict[str, Any], options: Nam
     wanted = [name for name in (*features, target) if name in grid.columns]
     texts = [name for name in wanted if name in schema.get("text", ())]
     numbers = [name for name in features if name not in texts and (schema or not is_named)]
-    table = grid._replace(columns={name: grid.columns[name] for name in wanted}).typed(
-        options.decimal, texts, numbers
-    )
+    table = grid._replace(columns={name: grid.columns[name] for name in wanted}).typed(texts, numbers)
     check_finite(table)
     X = table[features] if is_named else table[features].to_numpy()
     return X, table[target].to_numpy() if target in wanted else None

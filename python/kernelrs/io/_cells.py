@@ -1,7 +1,7 @@
 """Tells numbers from text in a table's cells, with either decimal mark."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 MISSING = frozenset(["", "?", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"])
 
@@ -22,8 +22,19 @@ _TO_PYTHON = {mark: str.maketrans(mark + _MINUS, ".-", other + _GROUPING) for ma
 _CODE = re.compile(r"0\d+|\d{16,}")
 
 
-def is_number(cell: str, marks: str = ".,") -> bool:
-    return any(_NUMBER[mark].fullmatch(cell) for mark in marks)
+def is_number(cell: str) -> bool:
+    return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
+
+
+def are_mostly_numbers(cells: Sequence[str]) -> bool:
+    """Judges by a dozen of them, spread evenly."""
+    some = cells[:: 1 + len(cells) // 12]
+    return 2 * sum(map(is_number, some)) > len(some)
+
+
+def disputes(cell: str, mark: str) -> bool:
+    """Whether the cell is a number that holds the other decimal mark."""
+    return _OTHER[mark] in cell and is_number(cell)
 
 
 def is_text(cell: str) -> bool:
@@ -39,14 +50,16 @@ def are_codes(cells: Iterable[str]) -> bool:
     return all(map(str.isdecimal, cells)) and any(map(_CODE.fullmatch, cells))
 
 
-def decimal_mark(cells: Iterable[str]) -> str | None:
+def decimal_mark(cells: Sequence[str]) -> str | None:
     """A point, unless some number can only have a decimal comma. None if every comma could be either."""
-    cells = list(cells)
-    with_comma = [cell for cell in cells if "," in cell and is_number(cell)]
-    if not with_comma:
+    if not any(is_number(cell) for cell in cells if "," in cell):
         return "."
     only = {
-        mark: sum(is_number(cell, mark) and not is_number(cell, other) for cell in cells if mark in cell)
+        mark: sum(
+            not _NUMBER[other].fullmatch(cell)
+            for cell in cells
+            if mark in cell and _NUMBER[mark].fullmatch(cell)
+        )
         for mark, other in _OTHER.items()
     }
     return None if not any(only.values()) else max(only, key=only.__getitem__)

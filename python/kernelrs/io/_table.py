@@ -1,29 +1,27 @@
-"""Tables as people save them. CleverCSV finds the dialect, and this module the header and the types."""
+"""Reads a table, and gives each column its type.
 
-import csv
-import io
-import unicodedata
-from collections import Counter
-from collections.abc import Collection
-from typing import TYPE_CHECKING, Any, NamedTuple
+The core reads the rows of a regular table, once its first lines have shown the layout. Any other table, and
+so every faulty one, goes through Python's `csv`.
+"""
+
+import contextlib
+from collections.abc import Callable, Collection
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._files import FilePath, naming, read_bytes
-from kernelrs.io import _cells
+from kernelrs._threads import thread_count
+from kernelrs.io import _cells, _layout
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_DELIMITERS = [",", ";", "\t", "|"]
-_TOTALS = {"total", "totals", "grand total", "sum"}
-_SAMPLE_LINES, _SAMPLE_CHARACTERS = 60, 1 << 16
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]
+# A column's distinct cells in order of appearance, and the position of each row's cell among them.
+Words: TypeAlias = tuple[list[str], NDArray[np.uint32]]
 
 
 def read_table(
@@ -35,6 +33,7 @@ def read_table(
     encoding: str = "utf-8-sig",
     text_columns: Collection[str] = (),
     number_columns: Collection[str] = (),
+    n_jobs: int | None = None,
 ) -> "pd.DataFrame":
     """Reads delimited text. It needs the `tables` extra.
 
@@ -53,6 +52,7 @@ def read_table(
         The default reads UTF-8 with or without a byte-order mark.
     text_columns, number_columns : collection of str, default=()
         Columns whose type is given, and not detected.
+    n_jobs : int, default=all cores
 
     Returns
     -------
@@ -63,193 +63,170 @@ def read_table(
     rules.check_parameter("read_table", "decimal", decimal, rules.NONE | rules.one_of(".", ","))
     rules.check_parameter("read_table", "header", header, rules.NONE | rules.BOOLEAN)
     with naming(path):
-        grid = split_table(read_bytes(path), header, delimiter, encoding, {*text_columns, *number_columns})
-        return grid.typed(decimal, text_columns, number_columns)
+        form = Form(header, delimiter, decimal, encoding)
+        grid = split_table(read_bytes(path), form, {*text_columns, *number_columns}, thread_count(n_jobs))
+        return grid.typed(text_columns, number_columns)
+
+
+class Form(NamedTuple):
+    """What the user has said about a table. None leaves it to be detected."""
+
+    header: bool | None
+    delimiter: str | None
+    decimal: str | None
+    encoding: str
 
 
 class Grid(NamedTuple):
-    """A table's cells as text."""
+    """A table's cells, before its columns have types."""
 
-    columns: dict[str, list[str]]
-    lines: list[int]
+    # Each column's position, by its name.
+    columns: dict[str, int]
+    lines: NDArray[np.int64]
     has_header: bool
+    decimal: str | None
+    # The cells of the columns at some positions.
+    words: Callable[[list[int]], list[Words]]
+    # The columns that have been read as numbers already, by position, and their decimal mark.
+    numbers: dict[int, NDArray[np.float64]]
+    mark: str
 
-    def typed(self, decimal: str | None, texts: Collection[str], numbers: Collection[str]) -> "pd.DataFrame":
+    def typed(self, texts: Collection[str], numbers: Collection[str]) -> "pd.DataFrame":
         import pandas as pd
 
-        if absent := [name for name in (*texts, *numbers) if name not in self.columns]:
-            raise ValueError(f"it has no column {absent[0]!r}. Its columns are {_some(self.columns)}")
-        candidates = [cells for name, cells in self.columns.items() if name not in texts]
-        mark, typed = decimal or _decimal_mark(candidates, self.lines), {}
-        for name, cells in self.columns.items():
-            values = None if name in texts else _numbers(name, cells, self.lines, mark, name in numbers)
+        require_columns(self.columns, [*texts, *numbers])
+        names = [name for name, at in self.columns.items() if name in texts or at not in self.numbers]
+        words = dict(zip(names, self.words([self.columns[name] for name in names]), strict=True))
+        candidates = [column for name, column in words.items() if name not in texts]
+        if self.numbers and not self.decimal:
+            if any(_cells.disputes(cell, self.mark) for cells, _ in candidates for cell in cells):
+                return self._replace(numbers={}).typed(texts, numbers)
+            mark = self.mark
+        else:
+            mark = self.decimal or _decimal_mark(candidates, self.lines)
+        index = pd.Index(self.lines, name="line")
+        typed: dict[str, Any] = {name: self.numbers.get(at) for name, at in self.columns.items()}
+        for name, (cells, codes) in words.items():
+            values = None if name in texts else _numbers(name, words[name], self.lines, mark, name in numbers)
             if values is None:
-                words = [np.nan if cell in _cells.MISSING else cell for cell in cells]
-                typed[name] = pd.Series(words, dtype=object)
+                known = np.array([np.nan if cell in _cells.MISSING else cell for cell in cells], object)
+                typed[name] = pd.Series(known[codes], index, object)
             else:
-                typed[name] = pd.Series([values.get(cell, np.nan) for cell in cells], dtype=np.float64)
-        return pd.DataFrame(typed).set_axis(pd.Index(self.lines, name="line"))
+                typed[name] = np.array([values.get(cell, np.nan) for cell in cells])[codes]
+        return pd.DataFrame(typed, index)
 
 
-def split_table(
-    content: bytes, header: bool | None, delimiter: str | None, encoding: str, known_names: set[str]
-) -> Grid:
-    names, rows = _find_table(_split(_decode(content, encoding), delimiter), header, known_names)
-    columns = list(zip(names, *(row.cells for row in rows), strict=True))
-    # A delimiter at the end of each line makes no column.
-    while not any(columns[-1]):
-        columns.pop()
-    named = {name or str(position): cells for position, (name, *cells) in enumerate(columns, 1)}
-    return Grid(named, [row.line for row in rows], any(names))
+def require_columns(columns: Collection[str], wanted: Collection[str]) -> None:
+    if absent := [name for name in wanted if name not in columns]:
+        some = ", ".join(map(repr, list(columns)[:20])) + ", ..." * (len(columns) > 20)
+        raise ValueError(f"it has no column {absent[0]!r}. Its columns are {some}")
 
 
-def _some(names: Collection[str]) -> str:
-    return ", ".join(map(repr, list(names)[:20])) + ", ..." * (len(names) > 20)
-
-
-def _decode(content: bytes, encoding: str) -> str:
-    advice = "Save it as CSV in UTF-8, or give its encoding, such as cp1252 or utf-16"
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        line = content.count(b"\n", 0, error.start) + 1
-        raise ValueError(f"line {line} is not {error.encoding} text. {advice}") from None
-    except LookupError as error:
-        raise ValueError(str(error)) from None
-    if "\0" in text:
-        raise ValueError(f"it holds zero bytes, so it is not {encoding} text. {advice}")
-    # macOS stores an accent apart from its letter, which would make one label two.
-    return unicodedata.normalize("NFC", text)
-
-
-def _split(text: str, delimiter: str | None) -> list[_Row]:
-    """The rows that are not empty, with their cells stripped."""
-    from clevercsv import Detector
-
-    lines = [line.strip(" ") for line in text[:_SAMPLE_CHARACTERS].splitlines() if line.strip()]
-    sample = "\n".join(lines[:_SAMPLE_LINES])
-    if delimiter is None:
-        # The later lines lie below any title. Words hold spaces, so those separate only numbers.
-        later = lines[len(lines) // 2 :]
-        common = [mark for mark in _DELIMITERS if 2 * sum(mark in line for line in later) > len(later)]
-        spaces = [" "] if any(map(_cells.is_number, " ".join(later).split())) else []
-        dialect = (
-            Detector().detect(sample, common or spaces, method="consistency") if common or spaces else None
-        )
-        delimiter = (dialect and dialect.delimiter) or (common or [","])[0]
+def split_table(content: bytes, form: Form, known_names: set[str], threads: int) -> Grid:
+    text = _layout.decode(content, form.encoding)
+    delimiter = _layout.find_delimiter(text) if form.delimiter is None else form.delimiter
     if len(delimiter) != 1:
         raise ValueError(f"the delimiter must be one character, but is {delimiter!r}")
-    source = io.StringIO(text, newline=None)
-    trimmed = (line.strip(" \n") + "\n" for line in source) if delimiter == " " else source
-    reader, rows, line = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True), [], 1
-    try:
-        for cells in reader:
-            if any(cells := list(map(str.strip, cells))):
-                rows.append(_Row(line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(
-            f"line {line}: a quotation mark is out of place, or a cell too long ({error})"
-        ) from None
-    if not rows:
-        raise ValueError("it is empty")
-    return rows
+    with contextlib.suppress(ValueError):
+        if grid := _regular_grid(text, delimiter, form, known_names, threads):
+            return grid
+    return _general_grid(text, delimiter, form, known_names)
 
 
-def _find_table(rows: list[_Row], header: bool | None, known: set[str]) -> tuple[list[str], list[_Row]]:
-    """The names ("" where there is none), and the rows of data, all of one width."""
-    width = max(Counter(len(row.cells) for row in rows).items(), key=lambda item: item[::-1])[0]
-    rows = [
-        row if len(row.cells) == width or any(row.cells[width:]) else _trimmed(row, width) for row in rows
-    ]
-    openers = Counter(row.cells[0] for row in rows)
-    fits = (
-        len(row.cells) == width and not (_is_title(row) and (not row.cells[0] or openers[row.cells[0]] == 1))
-        for row in rows
+def _general_grid(text: str, delimiter: str, form: Form, known_names: set[str]) -> Grid:
+    _, names, rows = _layout.find_table(_layout.split(text, delimiter), form.header, known_names)
+    columns = list(zip(*(row.cells for row in rows), strict=True))
+
+    def words(positions: list[int]) -> list[Words]:
+        return [_as_words(columns[position]) for position in positions]
+
+    lines = np.array([row.line for row in rows], np.int64)
+    return Grid(_positions(names, words), lines, any(names), form.decimal, words, {}, ".")
+
+
+def _regular_grid(text: str, delimiter: str, form: Form, known_names: set[str], threads: int) -> Grid | None:
+    head = _layout.head(text)
+    titles, names, rows = _layout.find_table(_layout.split(head, delimiter), form.header, known_names)
+    mark = form.decimal or _cells.decimal_mark([cell for row in rows[:12] for cell in row.cells]) or "."
+    first = rows[0].line
+    start = sum(len(line.encode()) + 1 for line in head.split("\n", first - 1)[:-1])
+    body = text, start, ord(delimiter), names
+    found = delimiter.isascii() and _core.table_numbers(
+        body, mark=ord(mark), missing=list(_cells.MISSING), threads=threads
     )
-    start = next((at for at, is_table in enumerate(fits) if is_table), 0)
-    titles, first, body = rows[:start], rows[start], rows[start + 1 :]
-    if body and openers[last := body[-1].cells[0]] == 1 and last.casefold().rstrip(":") in _TOTALS:
-        raise ValueError(f"line {body[-1].line} looks like a row of totals, and not a sample. Remove it")
-    for row in body:
-        _check_width(row, width)
-    if header is None:
-        header = any(map(_cells.is_text, known.intersection(first.cells))) or _is_header(first, body)
-    if not header:
-        for row in titles:
-            if any(row.cells[1:]) or not _cells.is_text(row.cells[0]):
-                _check_width(row, width)
-        return [""] * width, [first, *body]
-    numbered = [name or str(position) for position, name in enumerate(first.cells, 1)]
-    if repeated := [name for name, count in Counter(numbered).items() if count > 1]:
-        raise ValueError(f"line {first.line}: two columns are named {repeated[0]!r}")
-    # Files that were joined repeat their header.
-    if not (body := [row for row in body if row.cells != first.cells]):
-        raise ValueError("it has a header, but no rows")
-    return first.cells, body
+    if not found:
+        return None
+    lines, values, is_numeric = found
+    numbers = {at: column for at, column in enumerate(values.reshape(-1, len(names)).T) if is_numeric[at]}
+    known: dict[int, Words] = {}
+
+    def words(positions: list[int]) -> list[Words]:
+        # Each call is a pass over the text, so the first takes all the columns that will be needed.
+        if any(at not in known for at in positions):
+            new = [
+                at for at in range(len(names)) if at not in known and (at in positions or at not in numbers)
+            ]
+            known.update(zip(new, _core.table_words(body, new, threads=threads), strict=True))
+        return [known[at] for at in positions]
+
+    # Whether these are a row of totals, or titles and not samples, depends on all the other rows.
+    if not is_numeric[0]:
+        openers = {row.cells[0] for row in titles if len(row.cells) >= len(names)}
+        cells, codes = words([0])[0]
+        if _layout.is_total(cells[codes[-1]]) or openers.intersection(cells):
+            return None
+    return Grid(_positions(names, words), lines + first, any(names), form.decimal, words, numbers, mark)
 
 
-def _trimmed(row: _Row, width: int) -> _Row:
-    return _Row(row.line, row.cells[:width])
+def _as_words(cells: Collection[str]) -> Words:
+    codes = {cell: code for code, cell in enumerate(dict.fromkeys(cells))}
+    return list(codes), np.fromiter(map(codes.__getitem__, cells), np.uint32, len(cells))
 
 
-def _is_title(row: _Row) -> bool:
-    """A spreadsheet pads a title to the table's width."""
-    filled = [cell for cell in row.cells if cell]
-    is_sparse = len(filled) == 1 or 2 * len(filled) < len(row.cells)
-    return len(row.cells) > 1 and not row.cells[-1] and is_sparse and _cells.is_text(filled[0])
+def _positions(names: list[str], words: Callable[[list[int]], list[Words]]) -> dict[str, int]:
+    width = len(names)
+    # A delimiter at the end of each line makes no column.
+    while not names[width - 1] and words([width - 1])[0][0] == [""]:
+        width -= 1
+    return {name or str(at + 1): at for at, name in enumerate(names[:width])}
 
 
-def _check_width(row: _Row, width: int) -> None:
-    if len(row.cells) != width:
-        raise ValueError(f"line {row.line} has {len(row.cells)} cells, but most rows have {width}")
+def _first_of(column: Words, lines: NDArray[np.int64], accepts: Callable[[str], bool]) -> tuple[int, str]:
+    """The line and the text of the first cell of some kind."""
+    cells, codes = column
+    code = next(code for code, cell in enumerate(cells) if accepts(cell))
+    return lines[np.argmax(codes == code)], cells[code]
 
 
-def _is_header(first: _Row, body: list[_Row]) -> bool:
-    """A header has words above numbers. Without numbers, its words appear nowhere below."""
-    numeric, unique = [], []
-    for top, *cells in zip(first.cells, *(row.cells for row in body[:1000]), strict=True):
-        present = [cell for cell in cells if cell not in _cells.MISSING]
-        if 2 * sum(map(_cells.is_number, present)) > len(present):
-            numeric.append(top)
-        elif present:
-            unique.append(top not in present and 10 * len(set(present)) <= len(present))
-    counts_columns = first.cells == [str(position) for position in range(max(3, len(first.cells)))]
-    words = sum(map(_cells.is_text, numeric))
-    has_fractions = any(_cells.is_number(cell) and "." in cell for row in body[:1000] for cell in row.cells)
-    if (counts_columns and has_fractions) or 2 * words > len(numeric):
-        return True
-    if not numeric:
-        recurs = any(a == b != "" for row in body for a, b in zip(row.cells, first.cells, strict=True))
-        return not recurs and not any(map(_cells.is_number, first.cells))
-    if words or counts_columns or (unique and all(unique)):
-        raise ValueError(f"line {first.line} could be a header or data. Say which, with the header option")
-    return False
-
-
-def _decimal_mark(columns: list[list[str]], lines: list[int]) -> str:
-    if mark := _cells.decimal_mark(cell for cells in columns for cell in set(cells)):
+def _decimal_mark(columns: list[Words], lines: NDArray[np.int64]) -> str:
+    if mark := _cells.decimal_mark([cell for cells, _ in columns for cell in cells]):
         return mark
-    pairs = (pair for cells in columns for pair in zip(lines, cells, strict=True))
-    line, cell = next((line, cell) for line, cell in pairs if "," in cell and _cells.is_number(cell))
+
+    def has_comma(cell: str) -> bool:
+        return _cells.disputes(cell, ".")
+
+    line, cell = _first_of(
+        next(column for column in columns if any(map(has_comma, column[0]))), lines, has_comma
+    )
     raise ValueError(
         f"line {line}: the comma in {cell!r} could mark decimals or thousands. Give the decimal option"
     )
 
 
-def _numbers(name: str, cells: list[str], lines: list[int], mark: str, required: bool) -> Any:
+def _numbers(name: str, column: Words, lines: NDArray[np.int64], mark: str, required: bool) -> Any:
     """The value of each distinct cell, or None for a column of text."""
+    cells, codes = column
     distinct = set(cells) - _cells.MISSING
     numbers = _cells.numbers_among(distinct, mark)
     if len(numbers) == len(distinct):
         return None if not required and _cells.are_codes(distinct) else numbers
-    strays = distinct - numbers.keys()
+    strays, counts = distinct - numbers.keys(), dict(zip(cells, np.bincount(codes).tolist(), strict=True))
     # A few words among many numbers are slips, and not categories.
-    are_rare = 20 * sum(cell in strays for cell in cells) < sum(cell in numbers for cell in cells)
+    are_rare = 20 * sum(counts[cell] for cell in strays) < sum(counts[cell] for cell in numbers)
     is_numeric = are_rare or len(numbers) > 4 * len(strays)
     has_other_mark = all(map(_cells.is_number, distinct))
     if required or is_numeric or has_other_mark:
-        line, cell = next(pair for pair in zip(lines, cells, strict=True) if pair[1] in strays)
+        line, cell = _first_of(column, lines, strays.__contains__)
         advice = "Correct it or empty it" + ("" if required else ", or declare the column as text")
         raise ValueError(
             f"line {line}: column {name!r} holds numbers, but {cell[:40]!r} is not one. {advice}"
