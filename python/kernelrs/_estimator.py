@@ -5,6 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -55,8 +56,21 @@ class Estimator(BaseEstimator):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name[-1] == "_" and id(self) not in _fitters and "_handle_slot" in self.__dict__:
+            self._check_edit(name, value)
             self._handle_slot = []
         object.__setattr__(self, name, value)
+
+    def _check_edit(self, name: str, value: Any) -> None:
+        """Refuses a fitted array of another shape, which NumPy might broadcast into wrong answers."""
+        old = getattr(self.__dict__.get(name), "shape", ())
+        # An empty array only holds a place, and a user's subclass may keep arrays of its own.
+        if any(old) and type(self).__module__.startswith("kernelrs."):
+            new, fixed = np.shape(value), int(name in self._resizable)
+            if len(new) != len(old) or new[fixed:] != old[fixed:]:
+                raise ValueError(
+                    f"{name} of this {type(self).__name__} has shape {old}, and the rest of the model does "
+                    f"not fit a value of shape {new}."
+                )
 
     def _build_handle(self) -> Any:
         """The frozen, thread-safe `_core` object that applies the fitted model."""

@@ -222,3 +222,19 @@ def test_train_and_predict_start_without_heavy_imports(kernelrs):
         command = [sys.executable, "-X", "importtime", "-m", "kernelrs", *line.split()]
         imports = subprocess.run(command, check=True, capture_output=True, text=True).stderr
         assert "numpy" in imports and not re.search(r"\b(sklearn|scipy|pandas|tqdm)\b", imports)
+
+
+@needs_libsvm
+def test_a_tied_vote_goes_where_the_file_sends_it(kernelrs):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(200, 2)), np.tile([7, 2, 9, 4, 1], 40)
+    write_libsvm("data", X, y)
+    theirs("train data model")
+    model = load_libsvm_model("model")
+    save_libsvm_model(model, "again")
+    for name in ("model", "again"):
+        theirs(f"predict data {name} out")
+        assert_array_equal(model.predict(X), np.loadtxt("out"))
+    first_among_equals = model.classes_[model.decision_function(X).round().argmax(axis=1)]
+    assert (model.predict(X) != first_among_equals).any()
+    assert_array_equal(model.fit(X, y).predict(X), svm.SVC(gamma=model.gamma).fit(X, y).predict(X))

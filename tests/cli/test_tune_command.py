@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.impute import SimpleImputer
 
 from kernelrs.io import load, read_metadata, read_table, save, write_libsvm
 from kernelrs.svm import SVC
@@ -109,3 +110,13 @@ def test_a_failure_names_its_cause(kernelrs, flags, cause):
     TABLE.to_csv("birds.csv", index=False)
     assert cause in kernelrs(f"tune birds.csv m.krs {flags}", 1).err
     assert not Path("m.krs").exists()
+
+
+@pytest.mark.parametrize("command", ["compare birds.csv", "tune birds.csv model.krs"])
+def test_each_fold_takes_its_medians_from_its_own_rows(kernelrs, command, monkeypatch):
+    sizes, fit = [], SimpleImputer.fit
+    monkeypatch.setattr(SimpleImputer, "fit", lambda self, X, y=None: sizes.append(len(X)) or fit(self, X))
+    TABLE.to_csv("birds.csv", index=False)
+    kernelrs(f"{command} --target 1")
+    # `compare` fits on four fifths of the rows. `tune` holds a fifth out, and cross-validates on the rest.
+    assert max(sizes) == 72 if "compare" in command else min(sizes) < 72

@@ -7,6 +7,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from kernelrs import kernels, svm
+from kernelrs.io import load_libsvm_model
 from kernelrs.model_selection import AutoSVR
 from kernelrs.neural_network import MLPClassifier, MLPRegressor
 from kernelrs.onnx import to_onnx
@@ -91,3 +92,11 @@ def test_a_tuned_model_with_its_scaling():
 def test_a_kernel_that_cannot_be_exported_is_named():
     with pytest.raises(NotImplementedError, match="Laplacian"):
         run(svm.SVC(kernel="laplacian").fit(X, Y))
+
+
+def test_a_libsvm_model_keeps_its_order_for_ties(tmp_path):
+    # Each class wins one pair.
+    header = "svm_type c_svc|kernel_type linear|nr_class 3|total_sv 1|rho -1 1 -1|label 5 9 2|nr_sv 1 0 0|SV"
+    (tmp_path / "model").write_text(header.replace("|", "\n") + "\n0 0 3:1\n")
+    model = load_libsvm_model(tmp_path / "model")
+    assert set(run(model, options={"zipmap": False})[0]) == set(model.predict(QUERIES)) == {5}

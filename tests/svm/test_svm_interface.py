@@ -259,6 +259,6 @@ def test_bad_queries_are_named(kernel):
 @pytest.mark.parametrize("name", ["dual_coef_", "intercept_", "support_vectors_", "support_"])
 def test_an_attribute_of_the_wrong_shape_is_refused(name):
     model = SVC().fit(X, y)
-    setattr(model, name, np.repeat(getattr(model, name), 2, axis=0))
+    vars(model)[name] = np.repeat(getattr(model, name), 2, axis=0)
     with pytest.raises(ValueError, match=r"not match|altered"):
         model.predict(X)

@@ -11,9 +11,10 @@ from kernelrs.model_selection import compare
 def run(options: Namespace) -> None:
     data = load_dataset(options)
     results = compare(
-        data.encoder().fit_transform(data.X) if data.schema else data.X,
+        data.X,
         data.y,
         task=data.task,
+        preprocessor=data.encoder(),
         scoring=data.scoring,
         groups=data.groups,
         random_state=options.seed,

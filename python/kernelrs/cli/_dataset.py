@@ -21,6 +21,7 @@ from kernelrs._threads import thread_count
 from kernelrs.cli._terminal import say
 from kernelrs.io._libsvm_data import to_sparse
 from kernelrs.io._table import Form, Grid, require_columns, split_table
+from kernelrs.model_selection._compare import judge_task
 
 _LIBSVM_LINE = re.compile(
     rb"(?:\A\xef\xbb\xbf|^|\r)[ \t]*[-+.\deE]+[ \t]+(?:qid|\d+):[-+.\deE]+(?:\s|$)", re.M
@@ -39,8 +40,10 @@ class Dataset(NamedTuple):
     # What `predict` needs to read another table: "target", "columns" and "text". Empty for a LIBSVM file.
     schema: dict[str, Any]
 
-    def encoder(self) -> ColumnTransformer:
+    def encoder(self) -> ColumnTransformer | None:
         """Turns a table into numbers."""
+        if not self.schema:
+            return None
         texts = [name for name in self.X if name in self.schema["text"]]
         numbers = [name for name in self.X if name not in texts]
         categories = OneHotEncoder(
@@ -69,7 +72,7 @@ def load_dataset(options: Namespace) -> Dataset:
         X, y, groups, schema = (_from_libsvm if is_libsvm(content) else _from_table)(content, options)
         target = f"column {schema['target']!r}" if schema else "the label"
         values, counts = np.unique(y, return_counts=True)
-        task = options.task or _judge_task(values, counts)
+        task = options.task or judge_task(values, counts)
         if len(values) < 2:
             raise ValueError(f"{target} needs at least two different values")
         if task == "regression" and y.dtype.kind != "f":
@@ -94,14 +97,6 @@ def _warn_of_near_labels(labels: list[str]) -> None:
     for label in labels:
         if (first := firsts.setdefault(label.casefold().rstrip("."), label)) != label:
             warnings.warn(f"{first!r} and {label!r} count as different classes.", stacklevel=1)
-
-
-def _judge_task(values: NDArray[Any], counts: NDArray[Any]) -> str:
-    """Whole numbers are classes if they are few, or if none is rare, as the tail of a count would be."""
-    if values.dtype.kind != "f" or len(values) <= 2:
-        return "classification"
-    are_few = len(values) <= 20 or (len(values) <= 100 and counts.min() >= max(5, counts.mean() / 4))
-    return "classification" if are_few and counts.mean() >= 2 and not (values % 1).any() else "regression"
 
 
 def _from_libsvm(content: bytes, options: Namespace) -> tuple[Any, NDArray[Any], Any, dict[str, Any]]:

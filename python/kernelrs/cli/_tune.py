@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.metrics import get_scorer
-from sklearn.pipeline import Pipeline
 
 from kernelrs.cli._dataset import Dataset, load_dataset
 from kernelrs.cli._terminal import check_destination, say
@@ -26,7 +25,7 @@ def run(options: Namespace) -> None:
     score = float(get_scorer(data.scoring)(trial, data.X[is_held_out], data.y[is_held_out]))
     say(f"Held-out {data.scoring}: {score:.4f} on {is_held_out.sum()} rows that the search never saw")
     model = _search(data, np.ones(len(data.y), bool), options)
-    chosen = ", ".join(f"{name} = {value:.4g}" for name, value in model[-1].best_params_.items())
+    chosen = ", ".join(f"{name} = {value:.4g}" for name, value in model.best_params_.items())
     notes = {
         "task": data.task,
         "scoring": data.scoring,
@@ -52,6 +51,7 @@ def _held_out(data: Dataset, seed: int) -> NDArray[np.bool_]:
 def _search(data: Dataset, rows: NDArray[np.bool_], options: Namespace) -> Any:
     search = (AutoSVC if data.task == "classification" else AutoSVR)(
         scoring=options.scoring,
+        preprocessor=data.encoder(),
         max_time=options.max_time and options.max_time / 2,
         random_state=options.seed,
         n_jobs=options.threads,
@@ -60,8 +60,7 @@ def _search(data: Dataset, rows: NDArray[np.bool_], options: Namespace) -> Any:
     if data.task == "classification":
         needs_probabilities = any(part in data.scoring for part in ("log_loss", "brier", "auc_ov"))
         search.set_params(probability=options.probability or needs_probabilities)
-    model = Pipeline([*([("encode", data.encoder())] if data.schema else []), ("search", search)])
-    model.fit(data.X[rows], data.y[rows], search__groups=None if data.groups is None else data.groups[rows])
+    search.fit(data.X[rows], data.y[rows], groups=None if data.groups is None else data.groups[rows])
     # Neither belongs to the model, which may be applied on another machine.
     search.set_params(verbose=False, n_jobs=None).best_estimator_[-1].set_params(n_jobs=None)
-    return model
+    return search

@@ -29,8 +29,8 @@ _KERNELS = {
 def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_based: bool = False) -> Any:
     """Reads a model that `svm-train` or `kernelrs train` wrote.
 
-    The file does not hold C, nu or epsilon, which keep their defaults. The classes are sorted, so a tied
-    vote goes to the smallest label, where LIBSVM gives it to the one that it saw first.
+    The file does not hold C, nu or epsilon, which keep their defaults. The classes are sorted, but a tied
+    vote goes to the one that the file lists first, as in `svm-predict`.
 
     Parameters
     ----------
@@ -51,7 +51,8 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
         model = parse_model(read_bytes(path), thread_count(None))
         if len(model.labels) == 1:
             raise ValueError("the model has a single class")
-        model = _with_sorted_labels(model) if model.labels else model
+        order = np.argsort(model.labels)
+        model = _reordered(model, order.tolist()) if model.labels else model
         rows, name = model.vectors, model.kernel.name
         estimator = _ESTIMATORS[model.svm_type](kernel="poly" if name == "polynomial" else name)
         estimator.set_params(**model.kernel.parameters)
@@ -71,6 +72,8 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     if model.labels:
         estimator.classes_, estimator.class_weight_ = np.array(model.labels), np.ones(len(model.labels))
         estimator.probability = bool(model.calibration)
+    if len(order) > 2:
+        estimator._vote_order = order.argsort()
     estimator.n_features_in_ = X.shape[1]
     estimator._adopt(_as_fit(model, support), X, estimator._formulation())
     estimator._handle_slot = []
@@ -93,9 +96,8 @@ def _as_fit(model: Model, support: Any) -> Any:
     )
 
 
-def _with_sorted_labels(model: Model) -> Model:
-    """The same classifier. A pair whose classes change places changes its sign."""
-    order = np.argsort(model.labels).tolist()
+def _reordered(model: Model, order: list[int]) -> Model:
+    """The same classifier with its classes in that order. A pair whose classes swap changes its sign."""
     members = np.split(np.arange(sum(model.counts)), np.cumsum(model.counts)[:-1])
     blocks = []
     for position, own in enumerate(order):
@@ -111,7 +113,7 @@ def _with_sorted_labels(model: Model) -> Model:
             leading=np.concatenate(blocks)
         ),
         rho=[sign * model.rho[pair] for pair, sign in pairs],
-        labels=sorted(model.labels),
+        labels=[model.labels[own] for own in order],
         counts=[model.counts[own] for own in order],
         calibration={
             key: [values[pair] * (sign if key == "probB" else 1) for pair, sign in pairs]
@@ -150,6 +152,8 @@ def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool = False) -
     rho, labels = (0.0 - model._sign() * model.intercept_).tolist(), classes.astype(int).tolist()
     counts = model.n_support_.tolist() if labels else []
     converted = Model(svm_type, kernel, vectors, rho, labels, counts, sigmoids if sigmoids["probA"] else {})
+    if hasattr(model, "_vote_order"):
+        converted = _reordered(converted, model._vote_order.tolist())
     write_bytes(path, converted.text(thread_count(None)))
 
 

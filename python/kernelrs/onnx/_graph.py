@@ -44,9 +44,11 @@ class Graph:
     def row_sums(self, name: str) -> str:
         return self("ReduceSum", name, [1], keepdims=1)
 
-    def best_class(self, model: Any, scores: str) -> str:
-        """The first among equals."""
+    def best_class(self, model: Any, scores: str, order: Any = None) -> str:
+        """The first among equals, in the given order of the classes."""
         classes = model.classes_ if _has_text_labels(model) else model.classes_.astype(np.int64)
+        if order is not None:
+            classes, scores = classes[order], self("Gather", scores, order, axis=1)
         return self("Gather", classes, self("ArgMax", scores, axis=1, keepdims=0))
 
 

@@ -78,7 +78,8 @@ def classifier(graph: Graph, model: Any, x: str) -> list[str]:
         scores = graph(
             "Add", votes, graph("Div", scores, graph("Mul", graph("Add", graph("Abs", scores), 1.0), 3.0))
         )
-    label = graph.best_class(model, scores if model.break_ties and n_classes > 2 else votes)
+    order = getattr(model, "_vote_order", None)
+    label = graph.best_class(model, scores if model.break_ties and n_classes > 2 else votes, order)
     if not model.probA_.size:
         return [label, scores]
     pairwise = graph("Sigmoid", graph("Sub", graph("Mul", decisions, -model.probA_), model.probB_))

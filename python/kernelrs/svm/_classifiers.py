@@ -39,6 +39,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             raise ValueError(
                 f"The number of classes has to be greater than one; got {len(self.classes_)} class"
             )
+        self.__dict__.pop("_vote_order", None)
         self.class_weight_ = class_weights(self.class_weight, self.classes_, labels, weights)
         return labels.astype(np.float64), self.class_weight_.tolist()
 
@@ -74,6 +75,9 @@ class BaseSVC(ClassifierMixin, BaseSVM):
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         if self.break_ties and len(getattr(self, "classes_", ())) > 2:
             winners = self._apply(X, "scores").argmax(axis=1)
+        elif (order := getattr(self, "_vote_order", None)) is not None:
+            # A model from a LIBSVM file gives a tie to the class that the file lists first.
+            winners = order[np.rint(self._apply(X, "scores"))[:, order].argmax(axis=1)]
         else:
             winners = self._apply(X, "label").ravel().astype(np.intp)
         labels: NDArray[Any] = self.classes_.take(winners)
