@@ -21,6 +21,8 @@ from kernelrs.kernels._names import is_precomputed
 
 # Up to this many features, decomposing their scatter costs less than iterating.
 _FEW_FEATURES = 1000
+# A matrix of this side stays in cache, where narrow blocks through BLAS beat the core's wide ones.
+_SMALL = 500
 _ADVICE = 'A named kernel or a kernel object needs none for a few components, unless eigen_solver="dense".'
 OUT_OF_RANGE = "The variance of X is too large or too small for its type. Rescale the data."
 
@@ -90,6 +92,10 @@ def _iterated(model: Any, bound: BoundKernel, X: Matrix, count: int, tol: float,
         return iterate(
             _linear_product(finite_samples(bound.basis, threads)), width=_width(bound.size, count, 0)
         )
+    if isinstance(bound.kernel, Kernel) and bound.size <= _SMALL:
+        gram = bound.gram(X, threads)
+        with single_threaded_libraries():
+            return iterate(lambda vectors: vectors @ gram, width=4 + count // 16)
     column_means = None
     if isinstance(bound.kernel, Kernel):
         cache_bytes = int(min(model.cache_size, 2**40) * 2**20)
