@@ -95,12 +95,17 @@ fn slab_len(rows: usize) -> usize {
 impl<T: Real> Trainer<T> {
     /// The threads that a step on `batch_size` samples can keep busy.
     pub fn useful_threads(&self, batch_size: usize) -> usize {
-        let (len, shares) = (self.planes[0].len(), self.n_shares(batch_size));
+        let (len, shares) = (Self::work(self.planes[0].len()), self.n_shares(batch_size));
         // Non-zeros are added straight to the gradient, so their sum cannot be grouped as shares group it.
         let may_share_signals = shares == 1 || !self.layout.1;
         let by_signals =
             if may_share_signals { (batch_size.min(SLAB) * len / (2 * TASK)).min(SHARES) } else { 1 };
         shares.min(batch_size * len / TASK).max(by_signals).max(1)
+    }
+
+    /// So many multiply-adds, counted in float32's.
+    fn work(multiply_adds: usize) -> usize {
+        multiply_adds * size_of::<T>() / size_of::<f32>()
     }
 
     fn n_shares(&self, rows: usize) -> usize {
@@ -203,7 +208,7 @@ impl<T: Real> Trainer<T> {
             }
             Ok(())
         })?;
-        let threads = threads.min(shares * len / (TASK / 8)).max(1);
+        let threads = threads.min(Self::work(shares * len) / (TASK / 8)).max(1);
         self.descend(job.shared_if(threads > 1), threads, Source::Partials(shares), then)?;
         Ok(errors.iter().sum())
     }
