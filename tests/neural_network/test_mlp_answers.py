@@ -194,10 +194,11 @@ def test_thread_count_changes_no_bit(samples, settings):
     ("width", "batch_size"), [(4, 200), (100, 200), (100, 300), (100, 1700), (1900, 300)]
 )
 def test_shared_signals_and_shared_gradients_give_the_same_bits(width, batch_size):
-    samples = np.random.default_rng(0).random((len(DIGITS), 64), np.float32)
+    samples = np.random.default_rng(0).random((1800, 64), np.float32)
+    labels = samples[:, :10].argmax(axis=1)
     model = ours.MLPClassifier(width, batch_size=batch_size, dropout=0.1, max_iter=1, random_state=0)
     first, *others = (
-        parameters(model.set_params(n_jobs=n_jobs).fit(samples, DIGITS)) for n_jobs in (1, 2, 3, 8)
+        parameters(model.set_params(n_jobs=n_jobs).fit(samples, labels)) for n_jobs in (1, 2, 3, 8)
     )
     for other in others:
         assert_array_equal(other, first)
