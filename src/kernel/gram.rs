@@ -91,9 +91,10 @@ impl<'a> Grams<'a> {
         let evaluator =
             if is_linear { plan.linear(sums_to_zero) } else { plan.evaluator(plan.with_itself()) };
         let centre = evaluator.centre().filter(|_| is_linear).map(<[f64]>::to_vec);
-        // Mapped features cost too much to compute each time.
-        let store =
-            kernel.is_mapped().then(|| evaluator.encode(job, samples, &all(samples.n_rows()))).transpose()?;
+        // Mapped features cost too much to compute each time, and wide samples are mostly zeros.
+        let store = (kernel.is_mapped() || evaluator.is_wide())
+            .then(|| evaluator.encode(job, samples, &all(samples.n_rows())))
+            .transpose()?;
         let double = Box::new(Computed { evaluator, samples, store, is_linear });
         let single =
             if !is_linear && wants_single(double.shape()) { Single::new(job, &plan, samples)? } else { None };
@@ -170,7 +171,7 @@ impl<T: Real> Gram<T> for Computed<'_, T> {
     fn columns(&self, job: Job, samples: &[u32]) -> Result<Box<dyn Columns<T> + '_>> {
         let packed = match &self.store {
             Some(store) => Packing::Held(self.evaluator.pack(job, store, samples)?),
-            None if samples.len() * self.samples.n_features() > MOST_PACKED && !self.evaluator.is_wide() => {
+            None if samples.len() * self.samples.n_features() > MOST_PACKED => {
                 Packing::Streamed(job.copy(samples)?)
             }
             None => Packing::Held(self.evaluator.encode_and_pack(job, self.samples, samples)?),

@@ -168,6 +168,12 @@ impl Frame {
                     postings.dots(rows.row(row), strip, line);
                 }
             }
+            (&Values::Floats(Rows::Dense { ref values, depth }), Form::Postings(postings)) => {
+                let strip = window.columns.start / Postings::<T>::STRIP;
+                for (row, line) in window.lines() {
+                    postings.dense_dots(&values[row * depth..][..depth], strip, line);
+                }
+            }
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Lists(lists)) => {
                 let columns = window.columns.clone();
                 for (row, line) in window.lines() {

@@ -4,11 +4,12 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::evaluator::{ColumnSide, Evaluator, Plan};
 use super::leaf::Window;
+use super::symmetry::mirror;
 use super::{Kernel, pieces};
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
+use crate::simd::Real;
 use crate::simd::tile::PANEL;
-use crate::simd::{Real, lanes, load, splat, store, transpose};
 use crate::{ensure, vectorized};
 
 /// Half of float32's allowance, since two samples share it.
@@ -138,42 +139,4 @@ fn convert<U: Real, T: Real>(values: &[U], out: &mut [T]) {
     vectorized!(|_| for (out, value) in out.iter_mut().zip(values) {
         *out = T::of(value.widen());
     });
-}
-
-/// Copies what lies left of the bands' diagonal blocks to the right of them.
-fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>, step: usize) -> Result<()> {
-    let size = out.nrows();
-    let (mut lower, mut upper): (Vec<&[T]>, Vec<&mut [T]>) = (Vec::new(), Vec::new());
-    for (row, line) in out.into_slice().unwrap_or_default().chunks_mut(size.max(1)).enumerate() {
-        let (left, right) = line.split_at_mut(size.min((row / step + 1) * step));
-        lower.push(left);
-        upper.push(right);
-    }
-    job.for_each(upper.chunks_mut(step).enumerate(), |(band, targets)| {
-        let sources = &lower[size.min((band + 1) * step)..];
-        vectorized!(|simd| {
-            let lanes = lanes::<_, T>(simd);
-            let squares = sources.len() / lanes * lanes;
-            for columns in pieces(0..squares, PANEL) {
-                for row in (0..step).step_by(lanes) {
-                    for column in columns.clone().step_by(lanes) {
-                        let mut square = [splat(simd, T::zero()); 16];
-                        for i in 0..lanes {
-                            square[i] = load(simd, &sources[column + i][band * step + row..]);
-                        }
-                        transpose(&mut square);
-                        for i in 0..lanes {
-                            store(square[i], &mut targets[row + i][column..]);
-                        }
-                    }
-                }
-            }
-            for (column, source) in sources.iter().enumerate().skip(squares) {
-                for (target, &value) in targets.iter_mut().zip(&source[band * step..]) {
-                    target[column] = value;
-                }
-            }
-        });
-        Ok(())
-    })
 }

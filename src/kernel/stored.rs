@@ -1,12 +1,17 @@
 //! A kernel matrix that is computed once, for many solves on the same samples.
 
+use ndarray::{ArrayViewMut2, Axis};
+
+use super::symmetry::mirror;
 use super::{Block, Columns, Gram, Grams, Shape, Window, gather, pieces};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
-const BAND: usize = 48;
+/// Rows that are encoded together, and rows per block.
+const BATCH: usize = 384;
+const HEIGHT: usize = 96;
 
 /// Some samples' matrix, in their order.
 struct Stored<T> {
@@ -43,25 +48,35 @@ impl Grams<'_> {
     }
 }
 
-/// Computes the upper triangle, and mirrors it.
+/// Computes the lower triangle, and mirrors it.
 fn symmetric(job: Job, gram: &dyn Gram<f64>, samples: &[u32], stride: usize) -> Result<Buffer<f64>> {
     let (len, columns) = (samples.len(), gram.columns(job, samples)?);
     let mut values = Buffer::zeroed(len * stride)?;
-    job.for_each(pieces(0..len, BAND).zip(values.chunks_mut(BAND * stride)), |(band, out)| {
-        let block = columns.rows(job.shared_if(false), &samples[band.clone()])?;
-        pieces(0..len, gram.shape().strip).filter(|strip| strip.end > band.start).try_for_each(|columns| {
-            block.fill(Window { rows: 0..band.len(), out: &mut out[columns.start..], columns, stride })
-        })
-    })?;
-    let matrix = &mut *values;
-    for rows in pieces(0..len, PANEL) {
-        for column in 0..rows.end {
-            for row in rows.start.max(column + 1)..rows.end {
-                matrix[row * stride + column] = matrix[column * stride + row];
+    let (strip, height) = (gram.shape().strip, columns.height().max(HEIGHT));
+    // Tasks are strips, since columns that are not held are packed anew for each block.
+    for (batch, lines) in pieces(0..len, BATCH).zip(values.chunks_mut(BATCH * stride)) {
+        let block = columns.rows(job, &samples[batch.clone()])?;
+        let mut lines =
+            ArrayViewMut2::from_shape((batch.len(), stride), lines).expect("a batch is whole lines");
+        let tasks = pieces(0..len, strip)
+            .zip(lines.axis_chunks_iter_mut(Axis(1), strip))
+            .take(batch.end.div_ceil(strip));
+        let scratch = || Buffer::small(height * strip);
+        job.for_each_with(tasks, scratch, |out, (columns, mut lines)| {
+            for rows in pieces(columns.start.saturating_sub(batch.start)..batch.len(), height) {
+                block.fill(Window { rows: rows.clone(), columns: columns.clone(), out, stride: strip })?;
+                for (row, values) in rows.zip(out.chunks(strip)) {
+                    lines.row_mut(row).iter_mut().zip(values).for_each(|(out, &value)| *out = value);
+                }
             }
-        }
-        job.check()?;
+            Ok(())
+        })?;
     }
+    mirror(
+        job,
+        ArrayViewMut2::from_shape((len, stride), &mut values).expect("these are whole lines"),
+        PANEL,
+    )?;
     Ok(values)
 }
 

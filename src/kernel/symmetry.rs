@@ -1,11 +1,13 @@
-//! The check on a kernel matrix that the caller supplies.
+//! Symmetric matrices: checking one that the caller supplies, and completing one from its lower triangle.
+
+use ndarray::ArrayViewMut2;
 
 use super::pieces;
 use crate::matrix::{Samples, Storage};
 use crate::runtime::{Error, Job, Result};
 use crate::simd::prelude::*;
 use crate::simd::tile::PANEL;
-use crate::simd::{Real, lanes, load, splat, transpose};
+use crate::simd::{Real, lanes, load, splat, store, transpose};
 use crate::{ensure, vectorized};
 
 /// Asymmetry allowed, relative to the largest entry: what float32 arithmetic may leave.
@@ -73,4 +75,44 @@ fn extremes<T: Real>(job: Job, values: &[T], size: usize) -> Result<(f64, f64)> 
         }))
     })?;
     Ok(bands.into_iter().fold((0.0, 0.0), |all: (f64, f64), band| (all.0.max(band.0), all.1.max(band.1))))
+}
+
+/// Copies what lies left of the bands' diagonal blocks to the right of them.
+///
+/// A band is `step` rows, in whole vectors. Rows may be padded.
+pub(super) fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>, step: usize) -> Result<()> {
+    let (size, stride) = out.dim();
+    let (mut lower, mut upper): (Vec<&[T]>, Vec<&mut [T]>) = (Vec::new(), Vec::new());
+    for (row, line) in out.into_slice().unwrap_or_default().chunks_mut(stride.max(1)).enumerate() {
+        let (left, right) = line.split_at_mut(size.min((row / step + 1) * step));
+        lower.push(left);
+        upper.push(right);
+    }
+    job.for_each(upper.chunks_mut(step).enumerate(), |(band, targets)| {
+        let sources = &lower[size.min((band + 1) * step)..];
+        vectorized!(|simd| {
+            let lanes = lanes::<_, T>(simd);
+            let squares = sources.len() / lanes * lanes;
+            for columns in pieces(0..squares, PANEL) {
+                for row in (0..step).step_by(lanes) {
+                    for column in columns.clone().step_by(lanes) {
+                        let mut square = [splat(simd, T::zero()); 16];
+                        for i in 0..lanes {
+                            square[i] = load(simd, &sources[column + i][band * step + row..]);
+                        }
+                        transpose(&mut square);
+                        for i in 0..lanes {
+                            store(square[i], &mut targets[row + i][column..]);
+                        }
+                    }
+                }
+            }
+            for (column, source) in sources.iter().enumerate().skip(squares) {
+                for (target, &value) in targets.iter_mut().zip(&source[band * step..]) {
+                    target[column] = value;
+                }
+            }
+        });
+        Ok(())
+    })
 }

@@ -24,8 +24,8 @@ struct Strip<T> {
 
 /// The common features of a strip. In text, a few words make most of the products.
 struct Lines<T> {
-    /// For each bucket, its common feature and that one's line.
-    of_bucket: Vec<(u32, u32)>,
+    /// Ascending, one for each line.
+    features: Vec<u32>,
     values: Buffer<T>,
 }
 
@@ -72,9 +72,9 @@ impl<T: Real> Postings<T> {
         let values = &*lines.values;
         sums.fill(T::zero());
         vectorized!(|_| for &(feature, x) in row {
-            match lines.of_bucket[strip.bucket(feature)] {
-                (common, line) if common == feature => {
-                    let line = values[line as usize * strip.width..][..strip.width].as_chunks::<PANEL>().0;
+            match strip.is_crowded(strip.bucket(feature)).then(|| lines.features.binary_search(&feature)) {
+                Some(Ok(line)) => {
+                    let line = values[line * strip.width..][..strip.width].as_chunks::<PANEL>().0;
                     for (sums, line) in sums.as_chunks_mut::<PANEL>().0.iter_mut().zip(line) {
                         sums.iter_mut().zip(line).for_each(|(sum, &z)| *sum += x * z);
                     }
@@ -82,6 +82,14 @@ impl<T: Real> Postings<T> {
                 _ => strip.add((feature, x), sums, |x, z| x * z),
             }
         });
+    }
+
+    /// As [`Self::dots`] for a row that has every feature.
+    pub fn dense_dots(&self, row: &[T], strip: usize, sums: &mut [T]) {
+        sums.fill(T::zero());
+        for entry in &self.strips[strip].entries {
+            sums[entry.column as usize] += row[entry.feature as usize] * entry.value;
+        }
     }
 }
 
@@ -105,19 +113,21 @@ impl<T: Real> Strip<T> {
         }
     }
 
+    #[inline(always)]
+    fn is_crowded(&self, bucket: usize) -> bool {
+        COMMON * self.entries(bucket).len() >= self.width
+    }
+
     fn common_features(&self) -> Lines<T> {
-        let mut of_bucket = vec![(u32::MAX, 0); self.starts.len() - 1];
-        let common: Vec<_> = (0..of_bucket.len())
-            .filter(|&bucket| COMMON * self.entries(bucket).len() >= self.width)
-            .collect();
-        let mut values = Buffer::small(common.len() * self.width);
-        for ((line, bucket), values) in (0..).zip(common).zip(values.chunks_mut(self.width)) {
-            // Where features share a bucket, any entry most likely has the common one.
-            let feature = self.entries(bucket)[0].feature;
-            of_bucket[bucket] = (feature, line);
+        // Where features share a bucket, any entry most likely has the common one.
+        let crowded = (0..self.starts.len() - 1).filter(|&bucket| self.is_crowded(bucket));
+        let mut features: Vec<u32> = crowded.map(|bucket| self.entries(bucket)[0].feature).collect();
+        features.sort_unstable();
+        let mut values = Buffer::small(features.len() * self.width);
+        for (&feature, values) in features.iter().zip(values.chunks_mut(self.width)) {
             self.add((feature, T::one()), values, |_, z| z);
         }
-        Lines { of_bucket, values }
+        Lines { features, values }
     }
 
     fn new(columns: &[&[(u32, T)]], n_features: usize) -> Self {

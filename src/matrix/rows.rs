@@ -135,7 +135,15 @@ impl<T: Real> Rows<T> {
             Self::Sparse { ref rows, depth } => {
                 let scaled =
                     |(row, &weight)| rows.row(row).iter().map(move |&(k, value)| (k, T::of(weight) * value));
-                let mut entries: Vec<_> = weights.iter().enumerate().flat_map(scaled).collect();
+                let entries = weights.iter().enumerate().flat_map(scaled);
+                // Sorting is for features that far outnumber the non-zeros.
+                if depth <= 64 * (0..weights.len()).map(|row| rows.row(row).len()).sum::<usize>() {
+                    let mut sum = Buffer::small(depth);
+                    let values = &mut *sum;
+                    entries.for_each(|(feature, value)| values[feature as usize] += value);
+                    return Self::Dense { values: sum, depth };
+                }
+                let mut entries: Vec<_> = entries.collect();
                 entries.sort_by_key(|entry| entry.0);
                 let mut sum = SparseRows::default();
                 for run in entries.chunk_by(|a, b| a.0 == b.0) {

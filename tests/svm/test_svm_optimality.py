@@ -45,7 +45,7 @@ def test_objectives_agree_with_libsvm(model, kernel, n):
 
 @each_kind
 @pytest.mark.parametrize("kernel", ["rbf", "linear"])
-@pytest.mark.parametrize("n", [60, 300])
+@pytest.mark.parametrize("n", [60, 410])
 def test_wide_problems_on_a_stored_matrix_are_certified(model, kernel, n):
     X, y = problem_for(model, n, n_features=200)
     # Targets this large keep NuSVR's tube open, so that its variables are unique.
@@ -62,6 +62,16 @@ def test_a_certificate_from_one_triangle_is_exact(model):
     assert 1600 < len(shared.support_) < len(X)
     assert_certified(shared, X, y)
     assert_array_equal(shared.objective_, alone.objective_)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("spacing", [1, 4000], ids=["few words", "hashed words"])
+def test_text_is_certified(kernel, spacing):
+    rng = np.random.default_rng(0)
+    words = rng.random((1100, 600)) * (rng.random((1100, 600)) < 0.8 / (1 + np.arange(600)))
+    y, counts = (words[:, ::2].sum(axis=1) > words[:, 1::2].sum(axis=1)).astype(int), sp.csr_array(words)
+    X = sp.csr_array((counts.data, spacing * counts.indices, counts.indptr), shape=(1100, 600 * spacing))
+    assert_certified(SVC(kernel=kernel, gamma=0.3).fit(X, y), words, y)
 
 
 def test_a_case_worked_by_hand():

@@ -128,7 +128,7 @@ impl<'a, T: Real> Level<'a, T> {
     fn sizes(&self, run: &Run) -> Sizes {
         let free = self.freedom.count_free();
         // With cached rows, small sets are cheapest until the steps show that the free variables are coupled.
-        let cached = self.rows.is_costly() && run.work.steps < 8 * (free + NEWCOMERS) as u64;
+        let cached = self.rows.favours_small_sets() && run.work.steps < 8 * (free + NEWCOMERS) as u64;
         let coupled = if cached { free / 8 } else { free };
         let set = (NEWCOMERS + coupled).min(USUAL_SET).next_multiple_of(PANEL);
         Sizes { free, set, whole: (2 * NEWCOMERS + coupled * 3 / 2).min(LARGEST_SET), cached }

@@ -51,8 +51,10 @@ impl<'a, T: Real> KernelRows<'a, T> {
         self.cache.iter_mut().for_each(|cache| cache.note_lent(touched));
     }
 
-    pub fn is_costly(&self) -> bool {
-        is_costly(self.gram.shape())
+    /// Whether values are costly, and yet moving a variable again is cheap: through the cache, or through w.
+    pub fn favours_small_sets(&self) -> bool {
+        let shape = self.gram.shape();
+        shape.cost >= CACHED_COST * if shape.is_linear { 3 } else { 1 }
     }
 
     /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
