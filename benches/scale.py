@@ -14,6 +14,8 @@ import numpy as np
 from datasets import load
 
 from kernelrs import _core, neighbors, neural_network, svm
+from kernelrs.kernels import RBF
+from kernelrs.model_selection import KernelSearch
 
 MODELS = {
     "SVC": lambda: svm.SVC(C=100, gamma=2),
@@ -66,14 +68,30 @@ def curved(rows, seed, flipped=0.0, features=50, informative=5):
     return X, y ^ (rng.random(rows) < flipped)
 
 
+def reduced_with_widths(X, y):
+    """Learns a width for each feature on a few rows, which silences the idle features."""
+    space = {"C": (0.1, 100), "kernel__gamma": (np.full(X.shape[1], 1e-6), 1)}
+    start = svm.SVC(kernel=RBF(), loss="squared_hinge")
+    search = KernelSearch(start, space, criterion="radius_margin", method="gradient", refit=False)
+    widths = search.fit(X[:5000], y[:5000]).best_params_["kernel__gamma"]
+    return svm.ReducedSVC(n_basis=1000, kernel=RBF(widths), random_state=0).fit(X, y)
+
+
+NOISY = {
+    "SVC": svm.SVC(max_time=30).fit,
+    "NuSVC": svm.NuSVC(max_time=30).fit,
+    "ReducedSVC": svm.ReducedSVC(n_basis=1000, random_state=0).fit,
+    "LSSVC": svm.LSSVC(n_basis=1000, random_state=0).fit,
+    "widths": reduced_with_widths,
+}
+
+
 def noisy(name, rows):
-    model = {
-        "SVC": svm.SVC(max_time=30),
-        "ReducedSVC": svm.ReducedSVC(n_basis=1000, random_state=0),
-        "LSSVC": svm.LSSVC(n_basis=1000, random_state=0),
-    }[name]
     (X, y), (X_test, y_test) = curved(rows, 0, flipped=0.1), curved(10_000, 1, flipped=0.1)
-    seconds, accuracy = timed(model.fit, X, y), model.score(X_test, y_test)
+    models = []
+    seconds = timed(lambda: models.append(NOISY[name](X, y)))
+    model = models.pop()
+    accuracy = model.score(X_test, y_test)
     latency = statistics.median(timed(model.predict, X_test[[row]]) for row in range(300))
     size = len(pickle.dumps(model)) / 1e6
     return f"{name}: {seconds:.3g} s, accuracy {accuracy:.4f}, {size:.2f} MB, one row {1e6 * latency:.0f} us"
@@ -137,9 +155,7 @@ def main():
         runs = [(wide, "linear", 200), (wide, "rbf", 1), (wide, "rbf", 200)]
     elif options.study == "noisy":
         runs = [
-            (noisy, name, rows)
-            for name in options.models or ["SVC", "ReducedSVC", "LSSVC"]
-            for rows in options.rows or [2 * 10**6]
+            (noisy, name, rows) for name in options.models or NOISY for rows in options.rows or [2 * 10**6]
         ]
     else:
         sizes = options.rows or [10**4, 10**5, 10**6, 10**7]

@@ -9,6 +9,7 @@ import sys
 import numpy as np
 from datasets import load
 from sklearn.metrics import pairwise
+from synthetic import SYNTHETIC
 from table import Case, Trial, WrongAnswer
 
 MODULES = {
@@ -49,6 +50,9 @@ OTHERS = [
     ("pendigits", "SVC", ("pendigits",), {"C": 10}),
     ("CSR news20", "SVC", ("news20_basehock",), {"C": 10}),
     ("CSR a9a", "SVC", ("a9a",), {"C": 1, "form": "csr"}),
+    ("text rbf", "SVC", ("text", 8000), {}),
+    ("text linear", "SVC", ("text", 8000), {"kernel": "linear"}),
+    ("embeddings", "SVC", ("embeddings", 8000), {}),
     ("precomputed magic 8k", "SVC", ("magic", 8000), {"C": 10, "kernel": "precomputed"}),
     ("probabilities magic", "SVC", ("magic",), {"C": 10, "probability": True}),
     ("probabilities letter", "SVC", ("letter",), {"C": 10, "probability": True}),
@@ -59,7 +63,8 @@ OTHERS = [
 
 def set_up(estimator, source, parameters, folder, contestant):
     library, _, precision = contestant.partition("-")
-    data, parameters = load(folder, *source), {"cache_size": 2000} | parameters
+    data = SYNTHETIC[source[0]](*source[1:]) if source[0] in SYNTHETIC else load(folder, *source)
+    parameters = {"cache_size": 2000} | parameters
     if parameters.pop("form", None) == "csr":
         data = data.sparse()
     if parameters.get("kernel") == "precomputed":
