@@ -34,7 +34,7 @@ def test_sparse_float32_with_an_offset(solver):
     assert_allclose(PCA(2, svd_solver=solver).fit(sp.csc_array(far)).explained_variance_, expected, rtol=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(3000, 4), (30, 8), (8, 30), (600, 90)])
+@pytest.mark.parametrize("shape", [(3000, 4), (30, 8), (8, 30), (600, 90), (700, 64)])
 @pytest.mark.parametrize("n_components", [None, 0, 3, 0.7])
 @pytest.mark.parametrize("solver", ["auto", "full", "covariance_eigh"])
 def test_without_an_offset_it_is_scikit_learns(shape, n_components, solver):

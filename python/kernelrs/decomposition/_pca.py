@@ -15,6 +15,7 @@ from scipy.linalg import get_blas_funcs, svd
 from sklearn import decomposition, get_config
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._algebra.lanczos import dense_eigenpairs
 from kernelrs._estimator import Estimator
@@ -30,6 +31,8 @@ _ROWS_SURVEYED = 64
 _BAND_VALUES = 1 << 18
 # For so few, reading the data takes longer than the product, and the core reads it only once.
 _FEW_COMPONENTS = 32
+# Fewer features would leave much of the core's tile idle.
+_WIDE = 64
 
 
 class PCA(decomposition.PCA, Estimator):
@@ -167,21 +170,37 @@ def _by_svd(X: Matrix) -> _Spectrum:
 
 
 def _by_scatter(X: Matrix, count: int) -> _Spectrum:
-    """Each band is multiplied in the data's type, about the median of a few rows."""
+    """The products are taken about the median of a few rows."""
     n_samples, width = X.shape
     require_square_matrices(width, 4, 'Use svd_solver="randomized".')
     surveyed = np.sort(X[:: 1 + n_samples // _ROWS_SURVEYED], axis=0)
-    shift, scatter, sums = surveyed[len(surveyed) // 2], np.zeros((width, width), order="F"), np.zeros(width)
-    syrk, gemv = get_blas_funcs(("syrk", "gemv"), (X,))
+    shift = surveyed[len(surveyed) // 2]
     with np.errstate(over="ignore", invalid="ignore"):
-        for rows in bands(n_samples, width, max(_BAND_VALUES, 8 * width**2)):
-            band = X[rows] - shift
-            scatter += syrk(1.0, band.T, lower=True)
-            sums += gemv(1.0, band.T, np.ones(len(band), X.dtype))
+        scatter, sums = (_in_core if X.dtype == np.float64 and width >= _WIDE else _in_blas)(X, shift)
         scatter -= np.outer(sums / n_samples, sums).T
     total = _in_range(scatter).trace()
     squares, axes = dense_eigenpairs(scatter, count)
     return _Spectrum((shift + sums / n_samples).astype(X.dtype), squares.clip(0), axes, total, width)
+
+
+def _in_blas(X: Matrix, shift: NDArray[Any]) -> tuple[Doubles, Doubles]:
+    """The lower triangle of Z'Z, and the sum of the rows, for Z = X - shift. Bands keep the data's type."""
+    scatter, sums = np.zeros((len(shift), len(shift)), order="F"), np.zeros(len(shift))
+    syrk, gemv = get_blas_funcs(("syrk", "gemv"), (X,))
+    for rows in bands(len(X), len(shift), max(_BAND_VALUES, 8 * scatter.size)):
+        band = X[rows] - shift
+        scatter += syrk(1.0, band.T, lower=True)
+        sums += gemv(1.0, band.T, np.ones(len(band), X.dtype))
+    return scatter, sums
+
+
+def _in_core(X: Doubles, shift: Doubles) -> tuple[Doubles, Doubles]:
+    """As `_in_blas`, with the subtraction on all threads too."""
+    equations, threads = _core.NormalEquations(shift.tolist(), []), thread_count(None)
+    for rows in bands(len(X), len(shift)):
+        equations.add(X[rows], X[rows, :0], np.ones(len(X[rows])), threads=threads)
+    sums = equations.sums(threads=threads)
+    return sums[:-1, :-1].T, sums[-1, :-1]
 
 
 def _in_range(values: NDArray[Any]) -> NDArray[Any]:
