@@ -69,3 +69,13 @@ def test_the_console_samples_print_the_lines_shown():
     shown = {line.split()[0] for line in lines if not line.startswith("$ ")}
     assert shown <= {line.split()[0] for line in printed.splitlines() if line}
     assert pd.read_csv("species.csv").iloc[:, 0].tolist() == ["Adelie"] * 5
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_to_files_and_headings(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        linked = page.parent / (target or page.name)
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", line.lower()).replace(" ", "-") for line in headings]
