@@ -171,9 +171,12 @@ impl<'a> Samples<'a> {
     pub fn check_below(&self, job: Job, name: &str, limit: f64) -> Result<()> {
         fn check<T: Real>(job: Job, values: &[T], name: &str, limit: T) -> Result<()> {
             job.for_each(values.chunks(4 * TASK), |values| {
-                let mut fit = true;
-                vectorized!(|_| for value in values {
-                    fit &= value.abs() < limit;
+                let fit = vectorized!(|_| {
+                    let (mut fit, limit) = (true, limit);
+                    for value in values {
+                        fit &= value.abs() < limit;
+                    }
+                    fit
                 });
                 ensure!(fit || !values.iter().any(|value| value.is_nan()), "Input {name} contains NaN.");
                 ensure!(
