@@ -5,7 +5,7 @@ BIN := $(abspath $(VENV))/bin
 export VIRTUAL_ENV := $(abspath $(VENV))
 export PYO3_PYTHON := $(BIN)/python
 
-.PHONY: build demo test lint bench surface docs dist fuzz
+.PHONY: build demo test oldest soak lint bench surface docs dist fuzz
 
 $(VENV)/dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -13,7 +13,7 @@ $(VENV)/dev: pyproject.toml
 	$(BIN)/pip install --quiet --group dev
 	touch $@
 
-$(VENV)/peers $(VENV)/docs $(VENV)/libsvm: $(VENV)/dev
+$(VENV)/peers $(VENV)/docs $(VENV)/libsvm $(VENV)/oldest: $(VENV)/dev
 	$(BIN)/pip install --quiet --group $(@F)
 	touch $@
 
@@ -26,6 +26,18 @@ demo: build
 test: build
 	cargo test --quiet
 	$(BIN)/pytest -q
+
+# The tests, on the oldest release of each dependency that pyproject.toml allows.
+oldest: build $(VENV)/oldest
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python target/oldest
+	$(BIN)/uv pip install --quiet --python target/oldest --resolution lowest-direct --all-extras -r pyproject.toml
+	$(BIN)/uv pip install --quiet --python target/oldest --group test
+	PYTHONPATH=$(abspath python) target/oldest/bin/pytest -q
+
+# Every engine under valgrind, which has no AVX-512, and then 10,000 times over for leaks.
+soak: build
+	$(BIN)/python tests/robustness/soak.py memcheck
+	$(BIN)/python tests/robustness/soak.py leaks
 
 lint: build
 	cargo fmt --check

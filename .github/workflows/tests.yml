@@ -19,3 +19,12 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install -y libsvm-tools
       - run: .ci/run
       - run: make docs
+
+  oldest:
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make oldest
