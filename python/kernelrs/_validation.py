@@ -63,7 +63,11 @@ def _note_features(estimator: Any, X: MatrixLike, width: int, reset: bool) -> bo
     """Records or checks the features. False leaves that, and any complaint, to scikit-learn."""
     known = getattr(estimator, "feature_names_in_", None)
     if hasattr(X, "columns"):
-        return not reset and known is not None and X.columns.tolist() == known.tolist()
+        names = X.columns.tolist()
+        if reset and set(map(type, names)) == {str} and len(set(names)) == width:
+            estimator.feature_names_in_, estimator.n_features_in_ = np.array(names, object), width
+            return True
+        return not reset and known is not None and names == known.tolist()
     if reset and known is None:
         estimator.n_features_in_ = width
     return known is None and width == getattr(estimator, "n_features_in_", None)

@@ -1,10 +1,10 @@
-import hashlib
 import json
 import os
 import pickle
 import random
 import re
 import struct
+import zlib
 
 import numpy as np
 import pandas as pd
@@ -149,9 +149,10 @@ def test_any_cut_or_changed_byte_is_noticed(path):
 def seal(path, manifest, payload=b"", version=1):
     """Writes the layout that docs/files.md gives."""
     text = (manifest if isinstance(manifest, str) else json.dumps(manifest)).encode()
-    size = 32 + len(text) + len(payload) + 32
+    payload = bytes(-len(text) % 16) + payload
+    size = 32 + len(text) + len(payload) + 4
     content = b"\x89KRS\r\n\x1a\n" + struct.pack("<QQQ", version, len(text), size) + text + payload
-    path.write_bytes(content + hashlib.sha256(content).digest())
+    path.write_bytes(content + struct.pack("<I", zlib.crc32(content)))
 
 
 def test_newer_and_foreign_files(path):
@@ -206,7 +207,7 @@ def test_fuzzed_manifests_are_loaded_or_refused(path):
     for _ in range(500):
         changed = parts.copy()
         changed[generator.randrange(1, len(parts), 2)] = generator.choice([*parts[1::2], "[]", "{}", "1e99"])
-        seal(path, "".join(changed), content[end:-32])
+        seal(path, "".join(changed), content[end + -end % 16 : -4])
         try:
             load(path)
             outcomes.add("loaded")

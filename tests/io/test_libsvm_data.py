@@ -31,7 +31,7 @@ def test_every_bit_survives(path, suffix, form):
 
 @pytest.mark.parametrize("n_jobs", [1, 3])
 def test_a_file_of_many_pieces_matches_scikit_learns_reader(path, n_jobs):
-    X = sp.random_array((3000, 500), density=0.02, rng=0)
+    X = sp.random_array((3000, 500), density=0.02, random_state=0)
     write_libsvm(path, X, np.arange(3000), qid=np.arange(3000) // 7, zero_based=True, n_jobs=n_jobs)
     ours = read_libsvm(path, zero_based=True, return_qid=True, n_jobs=n_jobs)
     theirs = load_svmlight_file(path, zero_based=True, query_id=True)

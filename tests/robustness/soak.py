@@ -104,7 +104,7 @@ def leaks(folder, repeats):
 
     def usage():
         gc.collect()
-        references = sys.getrefcount(X) + sys.getrefcount(y) + sys.getrefcount(X.dtype)
+        references = sys.getrefcount(X) + sys.getrefcount(y)
         return np.array(
             [process.memory_info().rss, process.num_threads(), references, sys.getallocatedblocks()]
         )

@@ -106,7 +106,7 @@ def hard_problems():
     yield "no shrinking", SVC(C=10, shrinking=False), X, y
     yield "float32 input", SVC(C=100), X.astype("f4") + 1000, y
     yield "pixels", SVC(C=10), (blobs(900, 240)[0] * 30 + 128).clip(0, 255).round() / 255, blobs(900, 240)[1]
-    yield "wide", SVC(C=10), sp.random_array((900, 900), density=0.01, rng=rng).toarray(), y
+    yield "wide", SVC(C=10), sp.random_array((900, 900), density=0.01, random_state=rng).toarray(), y
     yield "large targets", SVR(C=1e5, epsilon=10), X, 1e9 + 1e4 * wave(900, 3)[1]
     yield "no tube", SVR(C=100, epsilon=0), *wave(700, 2)
 

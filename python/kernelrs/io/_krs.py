@@ -1,11 +1,13 @@
-"""The `.krs` file: a fixed header, JSON, raw arrays and a SHA-256 digest. docs/files.md gives the layout."""
+"""The `.krs` file: a fixed header, JSON, raw arrays and a CRC-32. docs/files.md gives the layout."""
 
-import hashlib
+import contextlib
 import json
 import math
 import os
 import struct
-from typing import IO, Any
+import zlib
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +20,9 @@ MAGIC = b"\x89KRS\r\n\x1a\n"
 VERSION = 1
 # The magic, the version, the bytes of JSON and the bytes of the whole file.
 _HEADER = struct.Struct("<8sQQQ")
-_DIGEST_BYTES = 32
+_CHECKSUM_BYTES = 4
+# Each array starts at a multiple of this, so that it can be used where it is read.
+_ALIGNMENT = 16
 _MAX_JSON_BYTES = 1 << 28
 # What a well-sealed file with nonsense inside can raise.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
@@ -55,16 +59,16 @@ def save(model: Any, path: FilePath, *, metadata: dict[str, Any] | None = None) 
     text = json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode()
     if len(text) > _MAX_JSON_BYTES:
         raise ValueError(f"The model's JSON is above the limit of {_MAX_JSON_BYTES} bytes.")
-    size = _HEADER.size + len(text) + sum(array.nbytes for array in arrays) + _DIGEST_BYTES
-    digest = hashlib.sha256()
+    parts, size = [memoryview(text)], _HEADER.size + len(text)
+    for array in arrays:
+        parts += [memoryview(bytes(-size % _ALIGNMENT)), array.ravel("K").view(np.uint8).data]
+        size += len(parts[-2]) + array.nbytes
+    checksum = 0
     with replacing(path) as file:
-        for part in [
-            memoryview(_HEADER.pack(MAGIC, VERSION, len(text), size) + text),
-            *map(_bytes_of, arrays),
-        ]:
-            digest.update(part)
+        for part in [memoryview(_HEADER.pack(MAGIC, VERSION, len(text), size + _CHECKSUM_BYTES)), *parts]:
+            checksum = zlib.crc32(part, checksum)
             file.write(part)
-        file.write(digest.digest())
+        file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
 
 
 def load(path: FilePath) -> Any:
@@ -75,31 +79,35 @@ def load(path: FilePath) -> Any:
     ValueError
         If the file is truncated, altered, from a newer release, or not a `.krs` file.
     """
-    with naming(path), open(path, "rb") as file:
-        try:
-            manifest, array_bytes = _read_manifest(file)
-            arrays = _read_arrays(file, manifest["arrays"], array_bytes)
-            return decode(manifest["model"], arrays)
-        except _MALFORMED as error:
-            raise ValueError(f"its content is malformed ({error!r})") from None
+    with _opened(path) as (manifest, content, end):
+        return decode(manifest["model"], list(_arrays(manifest["arrays"], content, end)))
 
 
 def read_metadata(path: FilePath) -> dict[str, Any]:
     """The `metadata` that was given to `save`, without building the model."""
-    with naming(path), open(path, "rb") as file:
+    with _opened(path) as (manifest, _, _):
+        return dict(manifest["metadata"])
+
+
+@contextlib.contextmanager
+def _opened(path: FilePath) -> Iterator[tuple[Any, NDArray[np.uint8], int]]:
+    """Checks the whole file. Gives its JSON, its bytes but for the checksum, and where the JSON ends."""
+    with naming(path):
+        with open(path, "rb", buffering=_HEADER.size) as file:
+            actual = os.fstat(file.fileno()).st_size
+            end = _check_header(file.read(_HEADER.size), actual)
+            file.seek(0)
+            content = np.empty(actual - _CHECKSUM_BYTES, np.uint8)
+            file.readinto(content.data)
+            if file.read() != zlib.crc32(content.data).to_bytes(_CHECKSUM_BYTES, "little"):
+                raise ValueError("it was altered or damaged: its checksum does not match")
         try:
-            return dict(_read_manifest(file)[0]["metadata"])
+            yield json.loads(content[_HEADER.size : end].tobytes()), content, end
         except _MALFORMED as error:
             raise ValueError(f"its content is malformed ({error!r})") from None
 
 
-def _bytes_of(array: NDArray[Any]) -> memoryview:
-    return array.ravel("K").view(np.uint8).data
-
-
-def _read_manifest(file: IO[bytes]) -> tuple[Any, int]:
-    """Checks the whole file before it interprets any of it. Also returns the bytes that the arrays fill."""
-    header, actual = file.read(_HEADER.size), os.fstat(file.fileno()).st_size
+def _check_header(header: bytes, actual: int) -> int:
     if not header or not MAGIC.startswith(header[: len(MAGIC)]):
         raise ValueError("it is not a .krs file")
     _, version, json_bytes, size = _HEADER.unpack(header.ljust(_HEADER.size, b"\0"))
@@ -107,25 +115,17 @@ def _read_manifest(file: IO[bytes]) -> tuple[Any, int]:
         raise ValueError(
             f"it has format version {version}, and this release reads {VERSION}. Upgrade kernelrs"
         )
-    if actual < max(size, _HEADER.size + _DIGEST_BYTES):
+    if actual < max(size, _HEADER.size + _CHECKSUM_BYTES):
         raise ValueError(f"it is truncated after {actual} bytes")
     if json_bytes > _MAX_JSON_BYTES:
         raise ValueError(f"it is altered, or its JSON is above the limit of {_MAX_JSON_BYTES} bytes")
-    digest = hashlib.sha256(header)
-    for start in range(_HEADER.size, size - _DIGEST_BYTES, 1 << 20):
-        digest.update(file.read(min(1 << 20, size - _DIGEST_BYTES - start)))
-    if file.read(_DIGEST_BYTES + 1) != digest.digest():
-        raise ValueError("it was altered or damaged: its checksum does not match")
-    file.seek(_HEADER.size)
-    return json.loads(file.read(json_bytes)), size - _HEADER.size - json_bytes - _DIGEST_BYTES
+    return _HEADER.size + int(json_bytes)
 
 
-def _read_arrays(file: IO[bytes], layouts: Any, room: int) -> list[NDArray[Any]]:
-    arrays = []
+def _arrays(layouts: Any, content: NDArray[np.uint8], end: int) -> Iterator[NDArray[Any]]:
     for dtype, shape, order in layouts:
+        start = end + -end % _ALIGNMENT
         is_valid = PLAIN_DTYPE.fullmatch(dtype) and all(type(size) is int and size >= 0 for size in shape)
-        if not is_valid or len(shape) > 32 or math.prod(shape) * np.dtype(dtype).itemsize > room:
+        if not is_valid or (end := start + math.prod(shape) * np.dtype(dtype).itemsize) > len(content):
             raise ValueError("it declares an array that is not plain, or is larger than the file")
-        arrays.append(np.empty(shape, dtype, order))
-        room -= file.readinto(_bytes_of(arrays[-1]))  # type: ignore[attr-defined]
-    return arrays
+        yield np.ndarray(shape, dtype, content, start, order=order)
