@@ -11,7 +11,6 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 if TYPE_CHECKING:
@@ -145,19 +144,6 @@ def finite_doubles(values: ArrayLike, name: str) -> Doubles:
     if not np.isfinite(doubles).all():
         raise ValueError(f"Input {name} contains {'NaN' if np.isnan(doubles).any() else 'infinity'}.")
     return doubles
-
-
-def encode_labels(y: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.intp]]:
-    """The sorted classes, and each label's position among them."""
-    if y.dtype.kind == "f":
-        finite_doubles(y, "y")
-    if y.dtype.kind not in "iubUf":
-        check_classification_targets(y)
-    classes = np.unique(y)
-    # scikit-learn refuses fractions, and warns when most labels are unique.
-    if 2 * len(classes) > len(y) or (y.dtype.kind == "f" and (classes % 1).any()):
-        check_classification_targets(y)
-    return classes, np.searchsorted(classes, y)
 
 
 def validate_weights(sample_weight: ArrayLike | None, n_samples: int) -> Doubles:

@@ -6,6 +6,7 @@ use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::PyTuple;
 
+use super::jobs;
 use crate::matrix::Samples;
 use crate::runtime::leave_room;
 
@@ -48,6 +49,14 @@ impl SamplesArgument<'_> {
             }
         }?)
     }
+}
+
+/// Refuses NaN and infinity, calling the samples `name`.
+#[pyfunction]
+pub fn check_finite(py: Python, samples: SamplesArgument, name: &str, threads: usize) -> PyResult<()> {
+    let samples = samples.view()?;
+    // Reading a value from memory takes as long as several multiply-adds in a tile.
+    jobs::run(py, threads, 8 * samples.n_stored(), None, |job| samples.check_finite(job, name))
 }
 
 /// A matrix from `numpy.empty`, which asks for huge pages and raises `MemoryError` instead of panicking.

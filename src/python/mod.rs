@@ -77,6 +77,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(available_simd_paths, module)?)?;
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
     module.add_function(wrap_pyfunction!(shared_seconds, module)?)?;
+    module.add_function(wrap_pyfunction!(arrays::check_finite, module)?)?;
     algebra::register(module)?;
     formats::register(module)?;
     triangle::register(module)?;

@@ -12,7 +12,8 @@ import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from kernelrs import _core
-from kernelrs._validation import Doubles, Matrix, as_matrix, encode_labels, finite_doubles, to_core
+from kernelrs._labels import encode_labels
+from kernelrs._validation import Doubles, Matrix, as_matrix, finite_doubles, to_core
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._bound import BoundKernel
 from kernelrs.svm._base import pair_number
@@ -118,7 +119,7 @@ def load(start: int, X: Any, y: Any, weights: Any, classifying: bool) -> Rows:
 def survey(block: Rows, classifying: bool, share: float) -> Survey:
     """The block's totals, and a first sample in which each of its classes is present."""
     classes, labels = (
-        encode_labels(block.y) if classifying else (np.zeros(1), np.zeros(len(block.y), np.intp))
+        encode_labels(block.y, 1) if classifying else (np.zeros(1), np.zeros(len(block.y), np.intp))
     )
     rng, total, chosen = np.random.default_rng(block.numbers[0]), block.weights.sum(), []
     for label in range(len(classes)):

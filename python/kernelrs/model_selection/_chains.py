@@ -15,7 +15,7 @@ from kernelrs.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from kernelrs.svm import LSSVC, LSSVR, SVC, SVR, NuSVC, NuSVR, OneClassSVM
 
 if TYPE_CHECKING:
-    from kernelrs._core_selection import _TrainingSet
+    from kernelrs._core import _TrainingSet
 
 SVMS = (SVC, NuSVC, SVR, NuSVR, OneClassSVM)
 NEIGHBORS = (KNeighborsClassifier, KNeighborsRegressor)

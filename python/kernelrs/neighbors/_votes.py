@@ -11,7 +11,7 @@ from sklearn import get_config
 from kernelrs._validation import Doubles, Matrix
 
 if TYPE_CHECKING:
-    from kernelrs._core_neighbors import _Ballots
+    from kernelrs._core import _Ballots
 
 Indices: TypeAlias = NDArray[np.int64]
 Weights: TypeAlias = str | Callable[[NDArray[Any]], Any] | None

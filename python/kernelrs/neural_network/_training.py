@@ -18,7 +18,7 @@ from kernelrs._validation import Doubles, Matrix, to_core
 from kernelrs.neural_network._shared import shuffle
 
 if TYPE_CHECKING:
-    from kernelrs._core_network import _Examples
+    from kernelrs._core import _Examples
     from kernelrs.neural_network._mlp_base import MultilayerPerceptron
 
 AUTO_BATCH_SIZE = 200

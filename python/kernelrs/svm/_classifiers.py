@@ -11,7 +11,8 @@ from sklearn.utils.metaestimators import available_if
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
-from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, encode_labels, validate_target
+from kernelrs._labels import encode_labels
+from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, validate_target
 from kernelrs.kernels._bound import bands
 from kernelrs.kernels._learned import refuse_label_leak
 from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM, pair_number
@@ -34,7 +35,7 @@ class BaseSVC(ClassifierMixin, BaseSVM):
     }
 
     def _targets(self, y: Any, weights: Doubles) -> tuple[Doubles, list[float]]:
-        self.classes_, labels = encode_labels(validate_target(self, y, len(weights)))
+        self.classes_, labels = encode_labels(validate_target(self, y, len(weights)), self.n_jobs)
         if len(self.classes_) < 2:
             raise ValueError(
                 f"The number of classes has to be greater than one; got {len(self.classes_)} class"

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_consistent_length, column_or_1d
 
-from kernelrs._validation import Doubles, MatrixLike, as_matrix, encode_labels
+from kernelrs._labels import encode_labels
+from kernelrs._validation import Doubles, MatrixLike, as_matrix
 from kernelrs.kernels._bound import dense_doubles
 
 # Margins within this of zero count as touching. The classes' means are 1 apart on the same scale.

@@ -28,13 +28,6 @@ fn activation(name: &str) -> PyResult<Activation> {
     })
 }
 
-/// Refuses NaN and infinity, calling the samples `name`.
-#[pyfunction]
-pub fn check_finite(py: Python, samples: SamplesArgument, name: &str, threads: usize) -> PyResult<()> {
-    let samples = samples.view()?;
-    jobs::run(py, threads, samples.n_stored(), None, |job| samples.check_finite(job, name))
-}
-
 /// The outputs of a network whose weights and biases are C-ordered and of one float type.
 #[pyfunction]
 pub fn network_outputs<'py>(

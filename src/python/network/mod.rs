@@ -11,6 +11,5 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(classical::train_perceptron, module)?)?;
     module.add_function(wrap_pyfunction!(classical::settle_hopfield, module)?)?;
     module.add_class::<backpropagation::NetworkTrainer>()?;
-    module.add_function(wrap_pyfunction!(backpropagation::network_outputs, module)?)?;
-    module.add_function(wrap_pyfunction!(backpropagation::check_finite, module)?)
+    module.add_function(wrap_pyfunction!(backpropagation::network_outputs, module)?)
 }
