@@ -93,7 +93,7 @@ def read_metadata(path: FilePath) -> dict[str, Any]:
 def _opened(path: FilePath) -> Iterator[tuple[Any, NDArray[np.uint8], int]]:
     """Checks the whole file. Gives its JSON, its bytes but for the checksum, and where the JSON ends."""
     with naming(path):
-        with open(path, "rb", buffering=_HEADER.size) as file:
+        with open(path, "rb") as file:
             actual = os.fstat(file.fileno()).st_size
             end = _check_header(file.read(_HEADER.size), actual)
             file.seek(0)
