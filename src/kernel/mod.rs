@@ -28,7 +28,7 @@ pub use leaf::Window;
 pub use local::Locality;
 pub use maps::{Map, Rule};
 pub use pairwise::matrix;
-pub use symmetry::check_gram_matrix;
+pub use symmetry::{MIRRORED_COST, check_gram_matrix, mirror};
 pub use triangle::Triangle;
 
 /// `0..len` as sample numbers.

@@ -4,7 +4,7 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::evaluator::{ColumnSide, Evaluator, Plan};
 use super::leaf::Window;
-use super::symmetry::mirror;
+use super::symmetry::{MIRRORED_COST, mirror};
 use super::{Kernel, pieces};
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
@@ -16,8 +16,6 @@ use crate::{ensure, vectorized};
 const SMOOTH: f64 = 5e-6;
 /// The fewest and the most rows per task: whole tiles, and whole vectors for mirroring.
 const BANDS: [usize; 2] = [48, 192];
-/// Cheaper values are computed twice sooner than they are mirrored.
-const MIRRORED_COST: usize = 64;
 
 /// Writes K(x, y) to `out`, which is in C order. Without `y` it is K(x, x), and exactly symmetric.
 pub fn matrix<T: Real>(

@@ -12,6 +12,8 @@ use crate::{ensure, vectorized};
 
 /// Asymmetry allowed, relative to the largest entry: what float32 arithmetic may leave.
 const ASYMMETRY: f64 = 1e-4;
+/// Cheaper values are computed twice sooner than they are mirrored.
+pub const MIRRORED_COST: usize = 64;
 
 /// Refuses a matrix unless it is dense, square, finite and symmetric. Returns its largest magnitude.
 pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<f64> {
@@ -80,7 +82,7 @@ fn extremes<T: Real>(job: Job, values: &[T], size: usize) -> Result<(f64, f64)> 
 /// Copies what lies left of the bands' diagonal blocks to the right of them.
 ///
 /// A band is `step` rows, in whole vectors. Rows may be padded.
-pub(super) fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>, step: usize) -> Result<()> {
+pub fn mirror<T: Real>(job: Job, out: ArrayViewMut2<T>, step: usize) -> Result<()> {
     let (size, stride) = out.dim();
     let (mut lower, mut upper): (Vec<&[T]>, Vec<&mut [T]>) = (Vec::new(), Vec::new());
     for (row, line) in out.into_slice().unwrap_or_default().chunks_mut(stride.max(1)).enumerate() {

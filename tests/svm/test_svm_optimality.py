@@ -139,6 +139,7 @@ def assert_same_bits(first, second):
         (SVC(probability=True, random_state=0), *blobs(1500, 80, n_classes=4)),
         (NuSVR(), *wave(1200, 70)),
         (SVC(kernel="linear"), *blobs(2000, 10)),
+        (SVC(C=10), *blobs(3000, 70, spread=2)),
         (SVC(), blobs(2000, 90)[0] > 1.5, blobs(2000, 90)[1]),
     ],
 )

@@ -65,6 +65,10 @@ impl<'a, T: Real> Cache<'a, T> {
         self.capacity
     }
 
+    pub fn bytes_held(&self) -> usize {
+        self.slots.len() * self.stride * size_of::<T>()
+    }
+
     /// The values from the start of its memory that this cache, and those that it lent to, have touched.
     pub fn touched(&self) -> usize {
         self.touched

@@ -129,7 +129,7 @@ impl<'a, T: Real> Level<'a, T> {
         let free = self.freedom.count_free();
         // With cached rows, small sets are cheapest until the steps show that the free variables are coupled.
         let cached = self.rows.favours_small_sets() && run.work.steps < 8 * (free + NEWCOMERS) as u64;
-        let coupled = if cached { free / 8 } else { free };
+        let coupled = if cached { free / 32 } else { free };
         let set = (NEWCOMERS + coupled).min(USUAL_SET).next_multiple_of(PANEL);
         Sizes { free, set, whole: (2 * NEWCOMERS + coupled * 3 / 2).min(LARGEST_SET), cached }
     }
@@ -173,9 +173,11 @@ impl<'a, T: Real> Level<'a, T> {
         }
         let mut kept = std::mem::take(&mut self.working);
         kept.retain(|&member| self.variables.is_free(member as usize));
-        if kept.len() > sizes.set * 3 / 4 {
+        // Variables that are hardly coupled settle at once, and keeping them would only crowd out violators.
+        let most_kept = if sizes.cached { sizes.set / 4 } else { sizes.set * 3 / 4 };
+        if kept.len() > most_kept {
             fastrand::Rng::with_seed(run.work.rounds).shuffle(&mut kept);
-            kept.truncate(sizes.set * 3 / 4);
+            kept.truncate(most_kept);
         }
         let worst = scan.worst(run.job, sizes.set - kept.len(), target)?;
         self.working = union(kept, worst);

@@ -3,9 +3,11 @@
 //! A product sums groups of rows in the matrix's own type, and the groups in float64. The groups are the
 //! same whether rows are cached or recomputed, and threads split only the columns, so neither changes a bit.
 
+use ndarray::ArrayViewMut2;
+
 use super::factor::dot;
 use super::run::Run;
-use crate::kernel::{Block, Columns, Gram, Shape, Window, gather, pieces};
+use crate::kernel::{Block, Columns, Gram, MIRRORED_COST, Shape, Window, gather, mirror, pieces};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -106,20 +108,33 @@ impl<'a, T: Real> Packed<'a, T> {
             Ok(())
         })
     }
+}
 
-    /// Writes the rows of some samples to `out`, a row every `stride` values.
-    pub fn write(&self, run: &mut Run, samples: &[u32], out: &mut [T], stride: usize) -> Result<()> {
-        run.work.kernel_values += (samples.len() * self.len) as u64;
-        let job = shared::<T>(run.job, self.shape, samples.len() * self.len / 2);
-        let block = self.columns.rows(job.shared_if(false), samples)?;
-        let height = self.shape.height.next_multiple_of(GROUP);
-        job.for_each(pieces(0..samples.len(), height).zip(out.chunks_mut(height * stride)), |(rows, out)| {
-            pieces(0..self.len, self.shape.strip).try_for_each(|columns| {
-                let out = &mut out[columns.start..];
-                block.fill(Window { rows: rows.clone(), columns, out, stride })
-            })
+/// Writes the matrix on some samples to `out`, a row every `stride` values.
+pub fn write_square<T: Real>(
+    run: &mut Run,
+    gram: &dyn Gram<T>,
+    samples: &[u32],
+    out: &mut [T],
+    stride: usize,
+) -> Result<()> {
+    let Packed { columns, len, shape } = Packed::new(run.job, gram, samples)?;
+    let (job, out) = (shared::<T>(run.job, shape, len * len / 2), &mut out[..len * stride]);
+    let (block, height) =
+        (columns.rows(job.shared_if(false), samples)?, shape.height.next_multiple_of(GROUP));
+    let mirrored = shape.is_symmetric && shape.cost >= MIRRORED_COST;
+    run.work.kernel_values += (len * len) as u64 >> u32::from(mirrored);
+    job.for_each(pieces(0..len, height).zip(out.chunks_mut(height * stride)).rev(), |(rows, out)| {
+        let end = if mirrored { len.min(rows.end.next_multiple_of(shape.strip)) } else { len };
+        pieces(0..end, shape.strip).try_for_each(|columns| {
+            let out = &mut out[columns.start..];
+            block.fill(Window { rows: rows.clone(), columns, out, stride })
         })
+    })?;
+    if mirrored {
+        mirror(job, ArrayViewMut2::from_shape((len, stride), out).expect("these are whole lines"), PANEL)?;
     }
+    Ok(())
 }
 
 impl Packed<'_, f64> {

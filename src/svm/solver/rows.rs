@@ -3,7 +3,7 @@
 use ndarray::Axis;
 
 use super::cache::{self, Cache};
-use super::product::{BATCH, GROUP, Packed, SHARED_WORK, scaled, shared, subtract_group};
+use super::product::{BATCH, GROUP, Packed, SHARED_WORK, scaled, shared, subtract_group, write_square};
 use super::run::Run;
 use crate::kernel::{Gram, Shape, Window, gather, pieces};
 use crate::matrix::Buffer;
@@ -13,6 +13,9 @@ use crate::simd::tile::PANEL;
 
 /// Cheaper values are recomputed sooner than they are read from memory.
 const CACHED_COST: usize = 64;
+/// The same for scattered values, once there are too many rows for the processor's own caches.
+const SCATTERED_COST: usize = 400;
+const NEARBY_BYTES: usize = 16 << 20;
 
 /// The square matrix on some samples, whose rows and columns are numbered by position.
 pub struct KernelRows<'a, T> {
@@ -156,22 +159,19 @@ impl<'a, T: Real> KernelRows<'a, T> {
     /// Writes the square block on `rows`, which may repeat, a row every `stride` values.
     pub fn write_block(&mut self, run: &mut Run, rows: &[u32], out: &mut [T], stride: usize) -> Result<()> {
         let samples = gather(&self.samples, rows);
-        let held = self.cache.as_mut().map(|cache| cache.lend().0);
+        let is_dear = self.gram.shape().cost >= SCATTERED_COST;
+        let cache = self.cache.as_mut().filter(|cache| is_dear || cache.bytes_held() <= NEARBY_BYTES);
+        let held = cache.map(|cache| cache.lend().0);
         let cached = |position: usize| held.as_ref()?(rows[position]);
         let (known, new): (Vec<u32>, Vec<u32>) =
             (0..rows.len() as u32).partition(|&row| cached(row as usize).is_some());
         if known.is_empty() {
-            return Packed::new(run.job, self.gram, &samples)?.write(run, &samples, out, stride);
+            return write_square(run, self.gram, &samples, out, stride);
         }
         let (new_samples, new_stride) = (gather(&samples, &new), new.len().next_multiple_of(PANEL));
         let mut corner = Buffer::zeroed(new.len() * new_stride)?;
         if !new.is_empty() {
-            Packed::new(run.job, self.gram, &new_samples)?.write(
-                run,
-                &new_samples,
-                &mut corner,
-                new_stride,
-            )?;
+            write_square(run, self.gram, &new_samples, &mut corner, new_stride)?;
         }
         let job = run.job.shared_if(known.len() * rows.len() >= SHARED_WORK);
         let (mut known_lines, mut new_lines) = (Vec::new(), Vec::new());
