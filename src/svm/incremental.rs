@@ -4,7 +4,7 @@ use ndarray::Array2;
 
 use super::formulation::{Machine, Points};
 use super::model::Coefficients;
-use super::solver::{Limits, Route, State, Trail, Workspace};
+use super::solver::{Limits, Route, State, Trail, Workspaces};
 use super::{Fit, Outcome, Settings, Source, coefficient_row, pairs};
 use crate::ensure;
 use crate::kernel::{all, gather};
@@ -37,7 +37,7 @@ pub struct Members<'a> {
 #[derive(Default)]
 pub struct Updater {
     trails: Vec<Trail>,
-    workspace: Workspace,
+    workspaces: Workspaces,
 }
 
 impl Updater {
@@ -79,21 +79,23 @@ impl Updater {
         let is_linear = matches!(members.source, Source::Computed(kernel, _) if kernel.is_linear());
         self.trails.truncate(if is_linear { 0 } else { usize::MAX });
         self.trails.resize_with(ledger.intercepts.len(), Trail::default);
-        let limits = Limits { polish, ..settings.limits(n) };
+        // A few changes leave each pair too little to be worth a thread.
+        let side_by_side = job.shared_if(!nearby);
+        let cache_bytes = settings.cache_bytes / side_by_side.threads().min(self.trails.len());
+        let limits = Limits { polish, cache_bytes, ..settings.limits(n) };
         let mut classes = vec![Vec::new(); n_classes];
         (0..).zip(members.labels).for_each(|(sample, &label)| classes[label as usize].push(sample));
-        let mut outcomes = Vec::new();
-        for (((first, second), trail), intercept) in
-            pairs(n_classes).zip(&mut self.trails).zip(&mut ledger.intercepts)
-        {
-            let (samples, split) = ([&classes[first][..], &classes[second]].concat(), classes[first].len());
-            let rows = [coefficient_row(first, second), coefficient_row(second, first)];
-            let cells = || {
-                samples
-                    .iter()
-                    .enumerate()
-                    .map(|(v, &sample)| (rows[usize::from(v >= split)], sample as usize))
+        let problems: Vec<_> = pairs(n_classes).collect();
+        let cells_of = |(first, second): (usize, usize)| {
+            let side = |own: usize, other| {
+                classes[own].iter().map(move |&sample| (coefficient_row(own, other), sample as usize))
             };
+            side(first, second).chain(side(second, first))
+        };
+        let tasks = problems.iter().zip(&mut self.trails).zip(&ledger.intercepts);
+        let machines = side_by_side.map(tasks, |((&(first, second), trail), intercept)| {
+            let (samples, split) = ([&classes[first][..], &classes[second]].concat(), classes[first].len());
+            let cells = || cells_of((first, second));
             let outputs: Vec<f64> = cells().map(|cell| ledger.decisions[cell] - *intercept).collect();
             let errors = outputs
                 .iter()
@@ -121,16 +123,13 @@ impl Updater {
                 (None, &[mover]) => Route::Path { mover, keys: &keys, trail },
                 (None, changes) => Route::Descent { nearby: nearby || changes.is_empty() },
             };
-            let machine = settings.formulation.resume(
-                job,
-                &grams,
-                &points,
-                &state,
-                route,
-                limits,
-                &mut self.workspace,
-            )?;
-            for (v, cell) in cells().enumerate() {
+            self.workspaces.lend(|workspace| {
+                settings.formulation.resume(job, &grams, &points, &state, route, limits, workspace)
+            })
+        })?;
+        let mut outcomes = Vec::new();
+        for ((&pair, machine), intercept) in problems.iter().zip(machines).zip(&mut ledger.intercepts) {
+            for (v, cell) in cells_of(pair).enumerate() {
                 (ledger.coefficients[cell], ledger.decisions[cell]) =
                     (machine.coefficients[v], machine.decision(v));
             }

@@ -18,9 +18,10 @@ pub use formulation::Formulation;
 pub use incremental::{Ledger, Members, Updater};
 pub use leave_one_out::{HeldOut, leave_one_out};
 pub use model::{Basis, Coefficients, Model, Output};
-pub use path::{Workspaces, train_path};
+pub use path::train_path;
 pub use probability::Sigmoid;
 pub use radius::enclosing_ball;
+pub use solver::Workspaces;
 pub use train::{Fit, Outcome, Settings, Source, TrainingSet, WarmStart, train};
 
 /// The class pairs in LIBSVM's order. A positive decision value votes for the first of a pair.

@@ -1,10 +1,8 @@
 //! Several fits on one training set and kernel, each starting from the last (DeCoste and Wagstaff 2000).
 
-use std::sync::{Mutex, PoisonError};
-
 use super::classes::check_weights;
 use super::formulation::{Formulation, Machine, Points, Start};
-use super::solver::{Limits, Stop, Workspace};
+use super::solver::{Limits, Stop, Workspace, Workspaces};
 use super::storing::Reuse;
 use super::train::{Fit, Settings, Training, TrainingSet};
 use crate::ensure;
@@ -12,21 +10,6 @@ use crate::runtime::{Job, Result};
 
 /// Fewer solves may never ask for most of the kernel matrix.
 const LEAST_TO_STORE: usize = 3;
-
-/// Memory that passes from solve to solve, on any thread.
-#[derive(Default)]
-pub struct Workspaces(Mutex<Vec<Workspace>>);
-
-impl Workspaces {
-    /// For solves on one matrix and one set of samples.
-    fn lend<R>(&self, work: impl FnOnce(&mut Workspace) -> R) -> R {
-        let idle = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let mut workspace = idle().pop().unwrap_or_default();
-        let result = workspace.keeping_rows(work);
-        idle().push(workspace);
-        result
-    }
-}
 
 /// One fit for each formulation, which replaces that of `settings`. Neighbours should be alike, C ascending.
 ///
@@ -50,7 +33,7 @@ pub fn train_path(
         training.store_kernel(job, settings.cache_bytes, Reuse::Path)?;
     }
     let paths = job.map(training.problems.iter().enumerate(), |(index, classes)| {
-        workspaces.lend(|workspace| {
+        let solve_all = |workspace: &mut Workspace| {
             let (points, limits) =
                 (training.points(job, classes)?, Limits { proof_only: true, ..training.limits });
             let (mut last, mut pairs) = (None::<(Formulation, Machine)>, Vec::new());
@@ -69,7 +52,8 @@ pub fn train_path(
                 last = Some((formulation, machine));
             }
             Ok(pairs.into_iter())
-        })
+        };
+        workspaces.lend(|workspace| workspace.keeping_rows(solve_all))
     });
     let mut paths = paths?;
     formulations

@@ -165,3 +165,10 @@ def test_a_first_call_of_one_row_does_not_fix_gamma(kind):
     batch = SVC(tol=1e-8).fit(X[:20], y[:20])
     assert_allclose(model.decision_function(X), batch.decision_function(X), atol=1e-6)
     assert model.partial_fit(X[20:], y[20:]).gamma_ == pytest.approx(batch.kernel_.gamma)
+
+
+def test_pairs_that_run_side_by_side_give_the_same_bits():
+    X, y = blobs(900, 20, n_classes=5)
+    alone, shared = (OnlineSVC(random_state=0, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    np.testing.assert_array_equal(alone.dual_coef_, shared.dual_coef_)
+    np.testing.assert_array_equal(alone.intercept_, shared.intercept_)

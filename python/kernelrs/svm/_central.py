@@ -13,11 +13,12 @@ from sklearn.utils import check_random_state
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
+from kernelrs._algebra.basis import draw_basis
 from kernelrs._kmeans import cluster_centers
 from kernelrs._progress import Report
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, as_matrix
-from kernelrs.kernels._bound import finite_samples, linear_product
+from kernelrs.kernels._bound import finite_samples, linear_product, take_rows
 from kernelrs.svm._base import COMPUTED_KERNEL, Start, without
 from kernelrs.svm._classifiers import BaseSVC, margins_of
 
@@ -137,14 +138,19 @@ class CentralSVC(BaseSVC):
     ) -> NDArray[np.intp]:
         from kernelrs.neighbors import NearestNeighbors
 
-        clusters, search = (
-            labels * min(self.n_clusters, len(labels)),
-            NearestNeighbors(n_neighbors=1, n_jobs=thread_count(self.n_jobs)),
-        )
+        clusters, threads = labels * min(self.n_clusters, len(labels)), thread_count(self.n_jobs)
+        search = NearestNeighbors(n_neighbors=1, n_jobs=threads)
         for label in np.unique(labels):
             rows = np.flatnonzero(labels == label)
-            centres = cluster_centers(X[rows], self.n_clusters, weights[rows], random, self.n_jobs)
-            clusters[rows] += search.fit(centres).kneighbors(X[rows], return_distance=False)[:, 0]
+            members = take_rows(X, rows)
+            # On the way to the exact solution, k-means would take longer than it saves.
+            if self.max_splits is None:
+                centres = take_rows(
+                    members, draw_basis(members, weights[rows], self.n_clusters, random, threads)
+                )
+            else:
+                centres = cluster_centers(members, self.n_clusters, weights[rows], random, threads)
+            clusters[rows] += search.fit(centres).kneighbors(members, return_distance=False)[:, 0]
         return np.unique(clusters, return_inverse=True)[1]
 
     def _split(

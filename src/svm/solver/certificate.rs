@@ -4,15 +4,13 @@
 //! extreme, given that bound, are recomputed from the original input; that makes the gap exact. If it is too
 //! wide, the descent goes on from the corrected g, and in float64 once float32 stops helping.
 
-use super::cache::Contents;
 use super::level::{Goal, Level};
 use super::problem::{Summary, merged, spread};
 use super::product::subtract_exactly;
 use super::rows::{KernelRows, cache_size};
 use super::run::{Limits, Run, Stop, Tolerance, Work, overflow};
-use super::{Extremes, Problem, Route, Variables};
+use super::{Extremes, Problem, Route, Variables, Workspace};
 use crate::kernel::{Gram, Grams, Single, all};
-use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 
@@ -32,25 +30,6 @@ pub struct State {
     pub outputs: Vec<f64>,
     /// Bounds on the errors in the outputs.
     pub errors: Vec<f64>,
-}
-
-/// Memory that one solve leaves for the next, since fresh pages cost as much as the values put in them.
-#[derive(Default)]
-pub struct Workspace {
-    cache: Buffer<u8>,
-    square: Buffer<u8>,
-    /// The float32 rows in `cache`, while they are being kept.
-    kept: Option<Contents>,
-}
-
-impl Workspace {
-    /// Runs solves that all have the same matrix, samples and budget, so that they can share cached rows.
-    pub fn keeping_rows<R>(&mut self, solves: impl FnOnce(&mut Self) -> R) -> R {
-        self.kept = Some(Contents::default());
-        let result = solves(self);
-        self.kept = None;
-        result
-    }
 }
 
 pub struct Solution {

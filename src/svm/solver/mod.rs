@@ -25,10 +25,12 @@ mod rows;
 mod run;
 mod selection;
 mod smo;
+mod workspace;
 
 pub use anytime::{Subsamples, solve_in_time};
-pub use certificate::{Solution, State, Workspace, resume, solve};
+pub use certificate::{Solution, State, resume, solve};
 pub use path::{Route, Trail};
 pub use policy::Policy;
 pub use problem::{Extremes, Problem, Variables};
 pub use run::{Limits, Stop, Tolerance, Work};
+pub use workspace::{Workspace, Workspaces};
