@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use super::local::Locality;
 use super::maps::{Chain, Map, all_through};
-use crate::ensure;
 use crate::matrix::Samples;
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, joined};
+use crate::{ensure, vectorized};
 
 #[derive(Clone, Debug)]
 pub enum Leaf {
@@ -88,20 +88,24 @@ impl Leaf {
     }
 
     fn diagonals(&self, job: Job, samples: Samples) -> Result<Vec<f64>> {
+        if !matches!(self.measure(), Measure::Dot | Measure::Windows) {
+            return job.collect(samples.n_rows(), |_| self.diagonal(0.0));
+        }
         let blocks = job.map(samples.blocks(), |rows| {
-            let diagonal = rows.map(|row| {
-                let (row, mut norm) = (samples.row(row), [0.0]);
-                match self {
-                    Self::Local(locality) => {
-                        locality.diagonal(row.to_dense(&mut vec![0.0; samples.n_features()]), &mut norm)
-                    }
-                    _ => row.for_each_nonzero(|_, value| norm[0] += value * value),
+            let mut norms = vec![0.0; rows.len()];
+            if let Self::Local(locality) = self {
+                let mut image = vec![0.0; samples.n_features()];
+                for (row, norm) in rows.zip(norms.chunks_mut(1)) {
+                    locality.diagonal(samples.row(row).to_dense(&mut image), norm);
                 }
-                self.diagonal(norm[0])
-            });
-            Ok(diagonal.collect::<Vec<_>>())
+            } else {
+                vectorized!(|_| for (row, norm) in rows.zip(&mut norms) {
+                    *norm = self.diagonal(samples.row(row).squared_norm());
+                });
+            }
+            Ok(norms)
         })?;
-        Ok(blocks.concat())
+        joined(blocks.iter())
     }
 
     /// k(x, x), given |x|^2.

@@ -3,16 +3,16 @@
 use std::f64::consts::LOG2_E;
 use std::sync::Arc;
 
-use ndarray::{Array2, ArrayView2, Axis};
+use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
-use super::leaf::{Window, plain_sums};
+use super::leaf::{Window, plain_sums, power};
 use super::{all, pieces};
 use crate::matrix::{Buffer, Panels, Rows, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::math::exp2;
 use crate::simd::prelude::*;
 use crate::simd::tile::PANEL;
-use crate::simd::{lanes, load, splat};
+use crate::simd::{lanes, load, splat, store};
 use crate::{ensure, vectorized};
 
 /// Samples per task.
@@ -25,7 +25,19 @@ pub enum Rule {
     /// The one feature sum_i height_i exp(-rate_i |x - anchor_i|^2).
     Bumps { heights: Vec<f64>, rates: Vec<f64> },
     /// The mean of the anchors' values, with weights mass_i |x - anchor_i|^-power (Shepard 1968).
-    Interpolate { power: f64, masses: Vec<f64>, values: Array2<f64> },
+    Interpolate { power: f64, masses: Vec<f64>, values: Panels<f64> },
+}
+
+impl Rule {
+    /// `values` has a row for each anchor.
+    pub fn interpolate(power: f64, masses: Vec<f64>, values: ArrayView2<f64>) -> Result<Self> {
+        let values = Panels::build(Job::SERIAL, values.ncols(), values.nrows(), |first, panel| {
+            for (line, row) in panel.iter_mut().zip(values.slice(s![.., first..]).rows()) {
+                line.iter_mut().zip(row).for_each(|(out, &value)| *out = value);
+            }
+        })?;
+        Ok(Self::Interpolate { power, masses, values })
+    }
 }
 
 pub struct Map {
@@ -49,7 +61,7 @@ impl Map {
             Rule::Project => true,
             Rule::Bumps { heights, rates } => heights.len() == len && rates.len() == len,
             Rule::Interpolate { masses, values, .. } => {
-                masses.len() == len && values.nrows() == len && values.ncols() > 0
+                masses.len() == len && values.depth() == len && !values.is_empty()
             }
         };
         ensure!(
@@ -74,77 +86,94 @@ impl Map {
         match &self.rule {
             Rule::Project => self.anchors.len(),
             Rule::Bumps { .. } => 1,
-            Rule::Interpolate { values, .. } => values.ncols(),
+            Rule::Interpolate { values, .. } => values.len(),
         }
     }
 
     fn apply(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<Array2<f64>> {
-        let (len, depth) = (self.anchors.len(), self.n_inputs());
+        let depth = self.n_inputs();
         ensure!(
             samples.n_features() == depth,
             "the kernel expects {depth} features, not {}",
             samples.n_features()
         );
-        let (mut features, stride) =
-            (Array2::zeros((indices.len(), self.n_outputs())), len.next_multiple_of(PANEL));
-        job.for_each(
-            indices.chunks(BAND).zip(features.axis_chunks_iter_mut(Axis(0), BAND)),
-            |(indices, mut features)| {
-                let (mut values, mut sums) =
-                    (Buffer::zeroed(indices.len() * depth)?, Buffer::zeroed(indices.len() * stride)?);
-                for (row, &index) in values.chunks_mut(depth).zip(indices) {
-                    samples.row(index as usize).for_each_nonzero(|feature, value| row[feature] = value);
-                }
-                let rows = Rows::Dense { values, depth };
-                for columns in pieces(0..len, 16 * PANEL) {
-                    let mut window =
-                        Window { rows: 0..indices.len(), out: &mut sums[columns.start..], columns, stride };
-                    plain_sums(&rows, &self.anchors, !matches!(self.rule, Rule::Project), &mut window);
-                    job.check()?;
-                }
-                for (sums, out) in sums.chunks_mut(stride).zip(features.rows_mut()) {
-                    self.finish(sums, out.into_slice().unwrap_or_default());
-                }
-                Ok(())
-            },
-        )?;
+        let mut features = Array2::zeros((indices.len(), self.n_outputs()));
+        let bands = indices.chunks(BAND).zip(features.axis_chunks_iter_mut(Axis(0), BAND));
+        job.for_each(bands, |(indices, features)| {
+            let mut values = Buffer::zeroed(indices.len() * depth)?;
+            for (row, &index) in values.chunks_mut(depth).zip(indices) {
+                samples.row(index as usize).for_each_nonzero(|feature, value| row[feature] = value);
+            }
+            let sums = sums_against(job, values, &self.anchors, !matches!(self.rule, Rule::Project))?;
+            self.finish(job, sums, features)
+        })?;
         Ok(features)
     }
 
-    fn finish(&self, sums: &mut [f64], out: &mut [f64]) {
+    fn finish(&self, job: Job, mut sums: Buffer<f64>, mut features: ArrayViewMut2<f64>) -> Result<()> {
+        let (len, stride) = (self.anchors.len(), sums.len() / features.nrows());
         match &self.rule {
-            Rule::Project => out.copy_from_slice(&sums[..out.len()]),
-            Rule::Bumps { heights, rates } => {
-                sums[self.anchors.len()..].fill(0.0);
-                out[0] = vectorized!(|simd| {
-                    let mut total = splat(simd, 0.0_f64);
-                    for at in (0..sums.len()).step_by(lanes::<_, f64>(simd)) {
-                        let exponent = load(simd, &sums[at..]) * load(simd, &rates[at..]) * -LOG2_E;
-                        total += exp2::<_, f64>(simd, exponent) * load(simd, &heights[at..]);
-                    }
-                    total.reduce_sum()
-                });
-            }
+            Rule::Project => {}
+            Rule::Bumps { heights, rates } => vectorized!(|simd| for sums in sums.chunks_mut(stride) {
+                sums[len..].fill(0.0);
+                let mut total = splat(simd, 0.0_f64);
+                for at in (0..stride).step_by(lanes::<_, f64>(simd)) {
+                    let exponent = load(simd, &sums[at..]) * load(simd, &rates[at..]) * -LOG2_E;
+                    total += exp2::<_, f64>(simd, exponent) * load(simd, &heights[at..]);
+                }
+                sums[0] = total.reduce_sum();
+            }),
             Rule::Interpolate { power, masses, values } => {
-                let (distances, mut total) = (&sums[..masses.len()], 0.0);
-                let nearest = distances.iter().copied().fold(f64::INFINITY, f64::min);
-                vectorized!(|_| for ((&distance, mass), values) in
-                    distances.iter().zip(masses).zip(values.rows())
-                {
-                    // Relative to the nearest, so that exact matches share all the weight and nothing overflows.
-                    let ratio = if distance == nearest { 1.0 } else { nearest / distance };
-                    if ratio > 0.0 {
-                        let weight = mass * ratio.powf(power / 2.0);
-                        total += weight;
-                        for (out, value) in out.iter_mut().zip(values.to_slice().unwrap_or_default()) {
-                            *out += weight * value;
-                        }
-                    }
-                });
-                out.iter_mut().for_each(|out| *out /= total);
+                let mut shares = Buffer::zeroed(features.nrows() * len)?;
+                for (shares, distances) in shares.chunks_mut(len).zip(sums.chunks_mut(stride)) {
+                    write_shares(distances, *power, masses, shares);
+                }
+                sums = sums_against(job, shares, values, false)?;
             }
         }
+        let (width, stride) = (features.ncols(), sums.len() / features.nrows());
+        for (out, sums) in features.rows_mut().into_iter().zip(sums.chunks(stride)) {
+            out.into_slice().unwrap_or_default().copy_from_slice(&sums[..width]);
+        }
+        Ok(())
     }
+}
+
+/// Dot products or squared distances, in a line of whole panels for each of the consecutive rows.
+fn sums_against(job: Job, values: Buffer<f64>, panels: &Panels<f64>, distances: bool) -> Result<Buffer<f64>> {
+    let (n_rows, stride) = (values.len() / panels.depth(), panels.len().next_multiple_of(PANEL));
+    let (rows, mut sums) = (Rows::Dense { values, depth: panels.depth() }, Buffer::zeroed(n_rows * stride)?);
+    for columns in pieces(0..panels.len(), 16 * PANEL) {
+        let mut window = Window { rows: 0..n_rows, out: &mut sums[columns.start..], columns, stride };
+        plain_sums(&rows, panels, distances, &mut window);
+        job.check()?;
+    }
+    Ok(sums)
+}
+
+/// Weights that sum to 1, from a line of squared distances, which it overwrites.
+fn write_shares(line: &mut [f64], exponent: f64, masses: &[f64], shares: &mut [f64]) {
+    let nearest = line[..masses.len()].iter().copied().fold(f64::INFINITY, f64::min);
+    let whole = (f64::from(exponent as u32) == exponent).then_some(exponent as u32);
+    vectorized!(|simd| for values in line.chunks_exact_mut(lanes::<_, f64>(simd)) {
+        // Relative to the nearest, so that exact matches share all the weight and nothing overflows.
+        let (distances, one) = (load(simd, values), splat(simd, 1.0_f64));
+        let ratios = distances.simd_le(nearest).select(one, splat(simd, nearest) / distances).sqrt();
+        store(
+            whole.map_or(
+                ratios,
+                #[inline(always)]
+                |whole| power(ratios, whole, one),
+            ),
+            values,
+        );
+    });
+    for ((share, &ratio), mass) in shares.iter_mut().zip(&*line).zip(masses) {
+        *share = mass * if whole.is_some() { ratio } else { ratio.powf(exponent) };
+    }
+    // Negligible shares could make denormal products, which are slow.
+    let total: f64 = shares.iter().sum();
+    shares.iter_mut().for_each(|share| *share = if *share < 1e-100 * total { 0.0 } else { *share / total });
 }
 
 /// Hands `consume` the features that a chain makes of some samples, and their numbers among those features.

@@ -306,6 +306,28 @@ impl<'a> Row<'a> {
         scratch
     }
 
+    /// The same bits for any storage: feature k goes to the sum k mod 16.
+    #[inline(always)]
+    pub fn squared_norm(self) -> f64 {
+        #[inline(always)]
+        fn dense<T: Real>(values: &[T], sums: &mut [f64; 16]) {
+            let (groups, rest) = values.as_chunks::<16>();
+            for group in groups {
+                for lane in 0..16 {
+                    sums[lane] += group[lane].widen() * group[lane].widen();
+                }
+            }
+            sums.iter_mut().zip(rest).for_each(|(sum, value)| *sum += value.widen() * value.widen());
+        }
+        let mut sums = [0.0; 16];
+        match self {
+            Self::Dense32(values) => dense(values, &mut sums),
+            Self::Dense64(values) => dense(values, &mut sums),
+            _ => self.for_each_nonzero(|feature, value| sums[feature % 16] += value * value),
+        }
+        sums.iter().sum()
+    }
+
     /// Visits the non-zero values in order of feature, skipping stored zeros too.
     #[inline(always)]
     pub fn for_each_nonzero(self, mut visit: impl FnMut(usize, f64)) {

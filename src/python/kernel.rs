@@ -90,8 +90,7 @@ impl Kernel {
         values: PyReadonlyArray2<f64>,
         power: f64,
     ) -> PyResult<Self> {
-        let values = values.as_array().as_standard_layout().into_owned();
-        self.after(&points, Rule::Interpolate { power, masses, values })
+        self.after(&points, Rule::interpolate(power, masses, values.as_array())?)
     }
 
     fn plus(&self, other: &Self) -> Self {

@@ -21,6 +21,7 @@ KERNELS = [
     k.Invariant(TANGENTS),
     k.Invariant(TANGENTS, k.Linear(), softness=0),
     k.Interpolated(power=4),
+    k.Interpolated(power=2.5),
     k.LocalityImproved((5, 6)),
     k.LocalityImproved((2, 5, 3), radius=3, inner_degree=3, outer_degree=1),
     k.Invariant(TANGENTS, k.Conformal(k.LocalityImproved((6, 5), 1))) + 0.5 * k.RBF(0.1),
@@ -89,6 +90,13 @@ def test_invariance():
     soft = k.Invariant(lambda rows: np.roll(rows, 1, axis=1) - rows, k.Linear(), softness=0.2).fit(X)
     tangents = np.roll(X, 1, axis=1) - X
     assert_allclose(soft(X), X @ np.linalg.solve(0.8 * tangents.T @ tangents / 150 + 0.2 * np.eye(30), X.T))
+
+
+@pytest.mark.parametrize("count", [3, 30, 50])
+def test_invariance_to_few_tangents_and_to_many(count):
+    tangents = np.random.default_rng(1).normal(size=(count, 30))
+    inverse = np.linalg.inv(0.8 * tangents.T @ tangents / count + 0.2 * np.eye(30))
+    assert_allclose(k.Invariant(tangents, k.Linear(), softness=0.2)(X), X @ inverse @ X.T, atol=1e-10)
 
 
 def test_locality_against_nested_loops():

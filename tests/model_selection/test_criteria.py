@@ -227,3 +227,23 @@ def test_cross_validation_equals_scikit_learns():
 def test_a_criterion_refuses_outside_its_conditions(criterion, model, options, reason):
     with pytest.raises(ms.NotApplicableError, match=f"{criterion.__name__}.*{reason}"):
         criterion(model, *blobs(30, n_classes=3), **options)
+
+
+@pytest.mark.parametrize("form", [np.array, sp.csr_array])
+@pytest.mark.parametrize("kernel", ["rbf", Polynomial(2, 0.01, 1)], ids=repr)
+def test_a_table_of_the_kernel_changes_no_criterion(kernel, form, monkeypatch):
+    (X, y), weights = blobs(70, 120, spread=3), np.random.default_rng(0).choice([0, 1, 2], 70)
+    soft, hard = SVC(kernel=kernel, C=0.5, tol=1e-9), SVC(kernel=kernel, loss="squared_hinge", tol=1e-9)
+
+    def values():
+        options = {"X": form(X), "y": y, "sample_weight": weights}
+        found = [f(soft, **options) for f in (ms.xi_alpha, ms.gacv, ms.span_estimate, ms.vc_dimension)]
+        for criterion in (ms.radius_margin, ms.smoothed_span):
+            value, gradient = criterion(hard, return_gradient=True, **options)
+            found += [value, *gradient.values()]
+        return found, list(gradient)
+
+    assert Analysis(soft, Data(X, y), tabulates=True).inputs.shape == (70, 70)
+    tabulated, names = values()
+    monkeypatch.setattr("kernelrs.model_selection._machines._TABLE_ROWS", 0)
+    assert values() == (pytest.approx(tabulated, rel=1e-6), names)

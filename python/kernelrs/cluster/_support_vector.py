@@ -129,12 +129,8 @@ class SupportVectorClustering(ClusterMixin, Estimator):
             if not len(first):
                 return components
             parts = bands(len(first), points.shape[1])
-            passes = np.concatenate(
-                [
-                    self._is_inside((1 - place) * points[first[part]] + place * points[second[part]])
-                    for part in parts
-                ]
-            )
+            segments = ((points[first[part]], points[second[part]]) for part in parts)
+            passes = np.concatenate([self._is_inside(_between(*ends, place)) for ends in segments])
         edges, size = (components[first[passes]], components[second[passes]]), components.max() + 1
         graph = sp.csr_array((np.ones(passes.sum()), edges), shape=(size, size))
         return np.asarray(connected_components(graph, directed=False)[1][components], dtype=np.intp)
@@ -143,3 +139,11 @@ class SupportVectorClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _between(starts: Doubles, ends: Doubles, place: float) -> Doubles:
+    """Overwrites both, since fresh arrays of wide rows cost more than the test of their points."""
+    ends -= starts
+    ends *= place
+    starts += ends
+    return starts

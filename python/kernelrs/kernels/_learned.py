@@ -1,12 +1,12 @@
 """Kernels that are built from training data or from prior knowledge."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.linalg import eigh, lapack
+from scipy.linalg import lapack
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
@@ -203,24 +203,46 @@ class Invariant(_Learned):
     def _learn(self, X: Matrix, y: NDArray[Any] | None, weights: Doubles, threads: int) -> None:
         width = X.shape[1]
         require_square_matrices(width, 4, "Invariant needs fewer features.")
-        scatter, count = np.zeros((width, width)), 0.0
-        # The function's rows need not match the samples, so it gets those of one weight at a time.
-        for weight in np.unique(weights) if callable(self.tangents) else [1.0]:
-            rows = np.flatnonzero(weights == weight)
-            for part in bands(len(rows) if callable(self.tangents) else 1, width):
-                given = self.tangents(X[rows[part]]) if callable(self.tangents) else self.tangents
-                tangents = finite_doubles(given, "tangents")
-                if tangents.shape[-1] != width or not tangents.size:
-                    raise ValueError(f"The tangents have shape {tangents.shape}, but X has {width} features.")
-                tangents = tangents.reshape(-1, width)
-                scatter, count = scatter + weight * (tangents.T @ tangents), count + weight * len(tangents)
-        values, vectors = eigh(scatter / count)
-        values[values <= width * np.finfo(float).eps * values[-1]] = 0
-        if self.softness == 0 and values.all():
+        values, axes = self._spectrum(X, weights)
+        is_tangent = values > width * np.finfo(float).eps * values.max()
+        values, axes = values[is_tangent], axes[is_tangent]
+        if self.softness == 0 and len(values) == width:
             raise ValueError("The tangents span every direction, so softness=0 would leave nothing.")
-        gains = ((1 - self.softness) * values + self.softness) ** -0.5 if self.softness else values == 0
-        self.transform_ = (vectors * gains) @ vectors.T
+        elsewhere = self.softness**-0.5 if self.softness and len(values) < width else float(not self.softness)
+        gains = ((1 - self.softness) * values + self.softness) ** -0.5 * (self.softness > 0)
+        self.transform_ = (axes.T * (gains - elsewhere)) @ axes
+        self.transform_.flat[:: width + 1] += elsewhere
         self.kernel_ = self._base()._fitted(as_matrix(X @ self.transform_), y, weights, threads)
+
+    def _spectrum(self, X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
+        """Eigenvalues of T, among them all that are not zero, and their axes as rows."""
+        width = X.shape[1]
+
+        def checked(given: ArrayLike) -> Doubles:
+            tangents = finite_doubles(given, "tangents")
+            if tangents.shape[-1] != width or not tangents.size:
+                raise ValueError(f"The tangents have shape {tangents.shape}, but X has {width} features.")
+            return tangents.reshape(-1, width)
+
+        parts: Iterable[tuple[float, Doubles]]
+        if callable(tangents_of := self.tangents):
+            # The function's rows need not match the samples, so it gets those of one weight at a time.
+            groups = ((weight, np.flatnonzero(weights == weight)) for weight in np.unique(weights))
+            parts = (
+                (weight, checked(tangents_of(X[rows[band]])))
+                for weight, rows in groups
+                for band in bands(len(rows), width)
+            )
+        elif len(given := checked(tangents_of)) < width:
+            _, roots, axes = np.linalg.svd(given, full_matrices=False)
+            return roots**2 / len(given), axes
+        else:
+            parts = [(1.0, given)]
+        scatter, count = np.zeros((width, width)), 0.0
+        for weight, tangents in parts:
+            scatter, count = scatter + weight * (tangents.T @ tangents), count + weight * len(tangents)
+        values, vectors = np.linalg.eigh(scatter / count)
+        return values, vectors.T
 
     def _compiled(self) -> _core.Kernel:
         return self.kernel_._compiled().on_projections(np.require(self.transform_, float, "A"))

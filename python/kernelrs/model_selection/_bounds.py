@@ -51,7 +51,7 @@ def _lacks_a_machine(analysis: Analysis) -> Any:
 
 
 def _kernel_range(machine: Machine) -> float:
-    if isinstance(machine.whole.model.kernel_, RBF | Laplacian | Chi2 | KMOD):
+    if isinstance(machine.whole.kernel, RBF | Laplacian | Chi2 | KMOD):
         return 1.0
     size = len(machine.rows)
     least = min(machine.block(rows, slice(rows.start, None)).min() for rows in bands(size, size))
@@ -124,7 +124,7 @@ def vc_dimension(
 
 def _dimension(name: str, analysis: Analysis) -> float:
     require(len(analysis.pairs) == 1, name, "is defined for two classes.")
-    [machine], kernel, n_features = analysis.machines(), analysis.model.kernel_, analysis.X.shape[1]
+    [machine], kernel, n_features = analysis.machines(), analysis.kernel, analysis.X.shape[1]
     dimension: float = n_features if isinstance(kernel, Linear) else math.inf
     if isinstance(kernel, Polynomial):
         dimension = math.comb(n_features + int(kernel.degree) - (kernel.coef0 == 0), int(kernel.degree))

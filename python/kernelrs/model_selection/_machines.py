@@ -20,10 +20,19 @@ from kernelrs._algebra.ridge import lapack_threads
 from kernelrs._memory import require_square_matrices
 from kernelrs._parameters import check_parameters
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, to_core, validate_weights
+from kernelrs._validation import (
+    Doubles,
+    Matrix,
+    MatrixLike,
+    as_matrix,
+    refuse_underflow,
+    to_core,
+    validate_weights,
+)
 from kernelrs.kernels._bound import BoundKernel, take_rows
 from kernelrs.kernels._learned import refuse_label_leak
-from kernelrs.kernels._names import is_plain_callable, is_precomputed
+from kernelrs.kernels._leaves import Linear
+from kernelrs.kernels._names import fitted_kernel, is_plain_callable, is_precomputed
 from kernelrs.model_selection._chains import is_indefinite
 from kernelrs.model_selection._folds import Data, Rows, fitted_head, head_of, last_step
 from kernelrs.model_selection._kernel_gradient import Gradient, contracted, prefixed
@@ -31,6 +40,8 @@ from kernelrs.svm import SVC
 
 # Relative to the diagonal. It makes H invertible where free vectors depend on each other.
 RIDGE = 1e-12
+# The most rows, and the fewest features, for which the kernel matrix is computed only once.
+_TABLE_ROWS, _TABLE_FEATURES = 2048, 100
 
 
 class NotApplicableError(ValueError):
@@ -76,15 +87,35 @@ def require_svc(name: str, estimator: Any, margin: str | None = None) -> SVC:
     return svc
 
 
-class Analysis:
-    """An estimator's last step, which is an `SVC`, fitted on data that the other steps have prepared."""
+def _repays_a_table(X: Matrix, kernel: Any) -> bool:
+    """The linear kernel is cheap through w, and is centred only when the core computes it."""
+    is_costly = (
+        kernel not in ("linear", "precomputed") if isinstance(kernel, str) else not isinstance(kernel, Linear)
+    )
+    fits = X.shape[0] <= _TABLE_ROWS and X.shape[1] >= _TABLE_FEATURES
+    return bool(fits and is_costly and not is_plain_callable(kernel))
 
-    def __init__(self, estimator: Any, data: Data) -> None:
-        self.prefix, model = last_step(estimator)
-        self.X, self.threads = as_matrix(data.X), thread_count(model.n_jobs)
-        self.model = clone(model).set_params(probability=False).fit(self.X, data.y, data.weights)
+
+class Analysis:
+    """An estimator's last step, which is an `SVC`, fitted on data that the other steps have prepared.
+
+    With `tabulates`, a small matrix of costly values is computed once, and `model` takes that in place of X.
+    """
+
+    def __init__(self, estimator: Any, data: Data, *, tabulates: bool = False) -> None:
+        self.prefix, self.given = last_step(estimator)
+        self.model, self.threads = clone(self.given), thread_count(self.given.n_jobs)
+        self.X = self.inputs = as_matrix(data.X)
+        self.model.probability, self.weights = False, validate_weights(data.weights, self.X.shape[0])
+        self.kernel: Any = None
+        if tabulates and _repays_a_table(self.X, self.model.kernel):
+            refuse_underflow(self.X)
+            self.kernel = fitted_kernel(self.model, self.X, None, self.weights, self.threads)
+            self.inputs = BoundKernel(self.kernel, self.X).gram(self.X, self.threads)
+            self.model.kernel = "precomputed"
+        self.model.fit(self.inputs, data.y, data.weights)
+        self.kernel = self.kernel or self.model.kernel_
         self.labels = np.searchsorted(self.model.classes_, np.ravel(data.y))
-        self.weights = validate_weights(data.weights, len(self.labels))
         self.pairs = list(itertools.combinations(range(len(self.model.classes_)), 2))
         self.coefficients = self.model._sign() * self.model._pair_coefficients()
 
@@ -100,12 +131,12 @@ class Analysis:
         groups: Any,
     ) -> "Analysis":
         require_independent_rows(name, require_svc(name, estimator, margin), groups)
-        return cls(estimator, preprocessed(name, estimator, Data.checked(X, y, weights)))
+        return cls(estimator, preprocessed(name, estimator, Data.checked(X, y, weights)), tabulates=True)
 
     @functools.cached_property
     def decisions(self) -> Doubles:
         """f at each training row, with a column per pair."""
-        return np.asarray(self.model._apply(self.X, "pairs"))
+        return np.asarray(self.model._apply(self.inputs, "pairs"))
 
     def machines(self) -> list["Machine"]:
         """Those that have both of their classes."""
@@ -118,7 +149,7 @@ class Analysis:
     def named(self, kernel_gradient: Gradient, in_cost: float) -> Gradient:
         """Under the names that `set_params` takes."""
         own = prefixed("kernel__", kernel_gradient)
-        if isinstance(self.model.kernel, str):
+        if isinstance(self.given.kernel, str):
             own = {name: value for name, value in kernel_gradient.items() if name in self.model._rules}
         return prefixed(self.prefix, {"C": in_cost} | own)
 
@@ -152,8 +183,11 @@ class Machine:
         return np.asarray(self.signs * self.whole.decisions[self.rows, self.pair])
 
     def samples(self, positions: Rows | slice) -> Matrix:
+        return self._rows_of(self.whole.X, positions)
+
+    def _rows_of(self, X: Matrix, positions: Rows | slice) -> Matrix:
         rows = self.rows[positions]
-        return self.whole.X if len(rows) == self.whole.X.shape[0] else take_rows(self.whole.X, rows)
+        return X if len(rows) == X.shape[0] else take_rows(X, rows)
 
     def kernel_on(self, positions: Rows | slice) -> BoundKernel:
         kernel = self.whole.model.kernel_
@@ -162,11 +196,11 @@ class Machine:
         )
 
     def block(self, rows: Rows | slice, columns: Rows | slice) -> Doubles:
-        return self.kernel_on(columns).block(self.samples(rows), self.whole.threads)
+        return self.kernel_on(columns).block(self._rows_of(self.whole.inputs, rows), self.whole.threads)
 
     def diagonal(self) -> Doubles:
         if is_precomputed(self.whole.model.kernel_):
-            return np.asarray(self.whole.X.diagonal()[self.rows], dtype=np.float64)
+            return np.asarray(self.whole.inputs.diagonal()[self.rows], dtype=np.float64)
         bound = self.kernel_on(slice(None))
         return bound.diagonal(bound.basis, self.whole.threads)
 
@@ -205,7 +239,7 @@ class Machine:
         return _core.enclosing_ball(trainer, source, self.diagonal(), shift, threads=self.whole.threads)
 
     def contracted(self, X: Matrix, columns: Rows, weights: Callable[[slice], Doubles]) -> Gradient:
-        return contracted(self.whole.model.kernel_, X, self.samples(columns), weights, self.whole.threads)
+        return contracted(self.whole.kernel, X, self.samples(columns), weights, self.whole.threads)
 
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
