@@ -89,7 +89,8 @@ impl Leaf {
 
     fn diagonals(&self, job: Job, samples: Samples) -> Result<Vec<f64>> {
         if !matches!(self.measure(), Measure::Dot | Measure::Windows) {
-            return job.collect(samples.n_rows(), |_| self.diagonal(0.0));
+            let at_no_distance = if matches!(self, Self::AdditiveChi2) { 0.0 } else { 1.0 };
+            return job.collect(samples.n_rows(), |_| at_no_distance);
         }
         let blocks = job.map(samples.blocks(), |rows| {
             let mut norms = vec![0.0; rows.len()];
@@ -108,14 +109,13 @@ impl Leaf {
         joined(blocks.iter())
     }
 
-    /// k(x, x), given |x|^2.
+    /// k(x, x) of a function of dot products, given |x|^2.
     fn diagonal(&self, norm: f64) -> f64 {
         match *self {
             Self::Linear | Self::Local(_) => norm,
             Self::Polynomial { gamma, coef0, degree } => (gamma * norm + coef0).powf(degree),
             Self::Sigmoid { gamma, coef0 } => (gamma * norm + coef0).tanh(),
             Self::Cosine => f64::from(norm > 0.0),
-            Self::AdditiveChi2 => 0.0,
             _ => 1.0,
         }
     }

@@ -148,3 +148,11 @@ def test_a_long_table_keeps_every_bit_and_its_line_numbers(tmp_path):
             read_table(path)
     path.write_text("x;y\n" + "1.200;2\n" * 500 + "3;4,5\n")
     assert read_table(path).iloc[[0, -1]].to_numpy().tolist() == [[1200, 2], [3, 4.5]]
+
+
+@pytest.mark.parametrize("form", ["({})", "{}-", "${}", "{} %", "\N{FULLWIDTH DIGIT ONE}{}"])
+def test_numbers_in_another_dress_never_pass_for_categories(read, form):
+    for cells in (["1.5", form.format(2), form.format(3)], [form.format(n) for n in range(1, 30)]):
+        with pytest.raises(ValueError, match=r"line [23]: column 'a' holds numbers"):
+            read("a,b\n" + "".join(f"{cell},1\n" for cell in cells))
+    assert read(f"a,b\n{form.format(5)},1\n{form.format(10)},2\n")["a"].tolist()[0] == form.format(5)

@@ -1,12 +1,14 @@
 """Tells numbers from text in a table's cells, with either decimal mark."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 MISSING = frozenset(["", "?", ".", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>"])
 
 _MINUS = "\N{MINUS SIGN}"
 _GROUPING = " '\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{RIGHT SINGLE QUOTATION MARK}"
+_DRESS = f"()-{_MINUS} %$\N{EURO SIGN}\N{POUND SIGN}\N{YEN SIGN}"
 _OTHER = {".": ",", ",": "."}
 
 
@@ -24,6 +26,11 @@ _CODE = re.compile(r"0\d+|\d{16,}")
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER["."].fullmatch(cell) or _NUMBER[","].fullmatch(cell))
+
+
+def is_dressed_number(cell: str) -> bool:
+    """Whether it is a number but for a currency, a percent sign, an accountant's minus or wide digits."""
+    return is_number(unicodedata.normalize("NFKC", cell).strip(_DRESS))
 
 
 def are_mostly_numbers(cells: Sequence[str]) -> bool:

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 # A column's distinct cells in order of appearance, and the position of each row's cell among them.
 Words: TypeAlias = tuple[list[str], NDArray[np.uint32]]
 
+_FEW_VALUES = 20
+
 
 def read_table(
     path: FilePath,
@@ -225,7 +227,9 @@ def _numbers(name: str, column: Words, lines: NDArray[np.int64], mark: str, requ
     are_rare = 20 * sum(counts[cell] for cell in strays) < sum(counts[cell] for cell in numbers)
     is_numeric = are_rare or len(numbers) > 4 * len(strays)
     has_other_mark = all(map(_cells.is_number, distinct))
-    if required or is_numeric or has_other_mark:
+    # A few values such as 5% and 10% serve as categories, unless plain numbers stand among them.
+    is_dressed = (numbers or len(strays) > _FEW_VALUES) and all(map(_cells.is_dressed_number, strays))
+    if required or is_numeric or has_other_mark or is_dressed:
         line, cell = _first_of(column, lines, strays.__contains__)
         advice = "Correct it or empty it" + ("" if required else ", or declare the column as text")
         raise ValueError(
