@@ -4,8 +4,8 @@ use std::ops::{Deref, DerefMut};
 
 use bytemuck::Pod;
 
-use super::pages::{HUGE_PAGE, Pages};
-use crate::runtime::{Result, zeros};
+use super::pages::Pages;
+use crate::runtime::{HUGE_PAGE, Result, zeros};
 
 const CACHE_LINE: usize = 64;
 /// Fewer bytes than this come from the heap.

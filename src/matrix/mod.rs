@@ -12,7 +12,7 @@ mod variance;
 
 pub use buffer::Buffer;
 pub use duplicates::representatives;
-pub use pages::{HUGE_PAGE, fault_in};
+pub use pages::fault_in;
 pub use panels::Panels;
 pub use postings::Postings;
 pub use rows::Rows;

@@ -7,9 +7,8 @@ use std::sync::Mutex;
 use bytemuck::Pod;
 use memmap2::MmapMut;
 
-use crate::runtime::{Error, Job, Result, leave_room};
+use crate::runtime::{Error, HUGE_PAGE, Job, Result, leave_room};
 
-pub const HUGE_PAGE: usize = 2 << 20;
 /// The most bytes that stay resident, and that stay mapped, while nothing uses them.
 const MOST_RESIDENT: usize = 64 << 20;
 const MOST_MAPPED: usize = 8 * MOST_RESIDENT;

@@ -155,4 +155,4 @@ def test_numbers_in_another_dress_never_pass_for_categories(read, form):
     for cells in (["1.5", form.format(2), form.format(3)], [form.format(n) for n in range(1, 30)]):
         with pytest.raises(ValueError, match=r"line [23]: column 'a' holds numbers"):
             read("a,b\n" + "".join(f"{cell},1\n" for cell in cells))
-    assert read(f"a,b\n{form.format(5)},1\n{form.format(10)},2\n")["a"].tolist()[0] == form.format(5)
+    assert read(f"a,b\n{form.format(5)},1\n{form.format(10)},2\n")["a"][0] == form.format(5)

@@ -5,8 +5,8 @@
 
 use ndarray::ArrayViewMut2;
 
-use crate::matrix::{HUGE_PAGE, fault_in};
-use crate::runtime::{Job, Result};
+use crate::matrix::fault_in;
+use crate::runtime::{HUGE_PAGE, Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
