@@ -93,7 +93,7 @@ impl Sides<'_> {
         let (stride, height, is_whole) =
             (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
         // The last bands of a triangle are the longest, so they start first.
-        let step = (out.nrows() / (2 * job.threads())).next_multiple_of(BANDS[0]).clamp(BANDS[0], BANDS[1]);
+        let step = (out.nrows() / (4 * job.threads())).next_multiple_of(BANDS[0]).clamp(BANDS[0], BANDS[1]);
         let bands = out.axis_chunks_iter_mut(Axis(0), step).enumerate().rev();
         let rough = job.map(bands, |(band, mut out)| {
             let (first, end) = (band * step, band * step + out.nrows());
@@ -101,10 +101,8 @@ impl Sides<'_> {
             let rows = &rows[position(first)..position(end)];
             let encoded = evaluator.encode(job.shared_if(false), self.rows, rows)?;
             let mut block = Buffer::zeroed(height.min(rows.len()) * stride)?;
-            for strip in pieces(
-                0..if mirrored { end.next_multiple_of(stride).min(columns.len()) } else { columns.len() },
-                stride,
-            ) {
+            let width = if mirrored { end.next_multiple_of(evaluator.strip(1)) } else { usize::MAX };
+            for strip in pieces(0..width.min(columns.len()), stride) {
                 job.check()?;
                 for part in pieces(0..rows.len(), height) {
                     let window =
