@@ -23,6 +23,7 @@ MODELS = {
     "k-NN": lambda: neighbors.KNeighborsClassifier(10),
     "ReducedSVC": lambda: svm.ReducedSVC(n_basis=100, C=100, gamma=2, random_state=0),
     "MLP": lambda: neural_network.MLPClassifier(max_iter=1, random_state=0),
+    "MLP-4096": lambda: neural_network.MLPClassifier(max_iter=1, batch_size=4096, random_state=0),
 }
 
 

@@ -3,6 +3,7 @@
 import numpy as np
 import scipy.sparse as sp
 from datasets import Data
+from sklearn.datasets import make_classification
 from sklearn.feature_extraction.text import TfidfTransformer
 
 TEST_ROWS = 2000
@@ -19,6 +20,13 @@ def embeddings(rows, features=768, classes=4):
     return Data(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
+def hypercube(rows, features=200):
+    """scikit-learn's generator, with a fifth of the features informative. Half the rows are support vectors."""
+    X, y = make_classification(rows + TEST_ROWS, features, n_informative=features // 5, random_state=0)
+    X /= X.std(axis=0)
+    return Data(X[:rows], y[:rows], X[rows:], y[rows:])
+
+
 def text(rows, vocabulary=50_000, length=150):
     """TF-IDF of words that follow Zipf's law. Six words of each document lean towards its class."""
     rng, total = np.random.default_rng(1), rows + TEST_ROWS
@@ -32,4 +40,4 @@ def text(rows, vocabulary=50_000, length=150):
     return Data(X[:rows], y[:rows], X[rows:], y[rows:])
 
 
-SYNTHETIC = {"embeddings": embeddings, "text": text}
+SYNTHETIC = {"embeddings": embeddings, "hypercube": hypercube, "text": text}

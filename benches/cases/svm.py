@@ -53,6 +53,8 @@ OTHERS = [
     ("text rbf", "SVC", ("text", 8000), {}),
     ("text linear", "SVC", ("text", 8000), {"kernel": "linear"}),
     ("embeddings", "SVC", ("embeddings", 8000), {}),
+    ("hypercube", "SVC", ("hypercube", 20_000), {}),
+    ("defaults hypercube", "SVC", ("hypercube", 20_000), {"cache_size": 200}),
     ("precomputed magic 8k", "SVC", ("magic", 8000), {"C": 10, "kernel": "precomputed"}),
     ("probabilities magic", "SVC", ("magic",), {"C": 10, "probability": True}),
     ("probabilities letter", "SVC", ("letter",), {"C": 10, "probability": True}),
