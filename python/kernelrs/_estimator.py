@@ -43,8 +43,8 @@ class Estimator(BaseEstimator):
 
     _rules: ClassVar[Mapping[str, Rule]] = {}
     _state_version: ClassVar[int] = 1
-    # Fitted arrays that users may replace by ones with another number of rows.
-    _resizable: ClassVar[frozenset[str]] = frozenset()
+    # Fitted arrays that users may replace by longer or shorter ones, and the axis along which.
+    _resizable: ClassVar[Mapping[str, int]] = {}
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
@@ -65,8 +65,10 @@ class Estimator(BaseEstimator):
         old = getattr(self.__dict__.get(name), "shape", ())
         # An empty array only holds a place, and a user's subclass may keep arrays of its own.
         if any(old) and type(self).__module__.startswith("kernelrs."):
-            new, fixed = np.shape(value), int(name in self._resizable)
-            if len(new) != len(old) or new[fixed:] != old[fixed:]:
+            new, free = np.shape(value), self._resizable.get(name)
+            if len(new) != len(old) or any(
+                new[axis] != old[axis] for axis in range(len(old)) if axis != free
+            ):
                 raise ValueError(
                     f"{name} of this {type(self).__name__} has shape {old}, and the rest of the model does "
                     f"not fit a value of shape {new}."

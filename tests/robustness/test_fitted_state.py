@@ -104,6 +104,15 @@ def test_a_pca_can_be_cut_to_fewer_components():
     assert model.transform(queries) == pytest.approx(expected)
 
 
+def test_an_svm_can_be_cut_to_fewer_support_vectors():
+    X, y, queries = problem("SVR")
+    model = fit(make("SVR"), X, y)
+    model.support_, model.support_vectors_ = model.support_[:3], model.support_vectors_[:3]
+    model.dual_coef_, model._n_support = model.dual_coef_[:, :3], np.array([3], np.int32)
+    expected = model.kernel_(queries, model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
+    assert model.predict(queries) == pytest.approx(expected)
+
+
 @every_estimator(lambda name: name.startswith("MLP"))
 @pytest.mark.parametrize("attribute", ["coefs_", "intercepts_"])
 def test_a_layer_of_the_wrong_shape(name, attribute):

@@ -53,8 +53,8 @@ class PCA(decomposition.PCA, Estimator):
         "random_state": rules.RANDOM_STATE,
     }
 
-    _resizable: ClassVar = frozenset(
-        {"components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"}
+    _resizable: ClassVar = dict.fromkeys(
+        ("components_", "explained_variance_", "explained_variance_ratio_", "singular_values_"), 0
     )
 
     def fit(self, X: MatrixLike, y: object = None) -> Self:

@@ -98,6 +98,8 @@ class BaseSVM(ProgressMixin, Estimator):
         "warm_start": rules.BOOLEAN,
         "n_jobs": rules.N_JOBS,
     }
+    # They must agree again when the model is next used.
+    _resizable: ClassVar = {"support_": 0, "support_vectors_": 0, "dual_coef_": 1}
 
     kernel: Any
     tol: float
@@ -283,12 +285,14 @@ class BaseSVM(ProgressMixin, Estimator):
         return self._signed(to_dense(self.dual_coef_))
 
     def _build_handle(self) -> _core.SvmModel:
-        if (
-            self._n_support.sum() != len(self.support_)
-            or np.ndim(self.dual_coef_) != 2
-            or np.ndim(self.intercept_) != 1
-        ):
-            raise ValueError(f"The internal representation of {type(self).__name__} was altered")
+        counts = {self._n_support.sum(), len(self.support_), *np.shape(self.dual_coef_)[1:]}
+        if isinstance(self.kernel_, Kernel):
+            counts.add(np.shape(self.support_vectors_)[0])
+        if len(counts) > 1 or np.ndim(self.dual_coef_) != 2 or np.ndim(self.intercept_) != 1:
+            raise ValueError(
+                f"The internal representation of {type(self).__name__} was altered: the shapes of support_, "
+                "n_support_, support_vectors_, dual_coef_ and intercept_ do not agree."
+            )
         basis: Any
         if isinstance(self.kernel_, Kernel):
             vectors = (
@@ -298,9 +302,9 @@ class BaseSVM(ProgressMixin, Estimator):
         else:
             basis = self._columns()
         intercepts = self._signed(self.intercept_).tolist()
-        counts, threads = self._n_support.tolist(), thread_count(self.n_jobs)
+        sizes, threads = self._n_support.tolist(), thread_count(self.n_jobs)
         return _core.SvmModel(
-            basis, counts, self._core_coefficients(), intercepts, self._sigmoids.tolist(), threads=threads
+            basis, sizes, self._core_coefficients(), intercepts, self._sigmoids.tolist(), threads=threads
         )
 
     def _columns(self) -> tuple[list[int], int]:
