@@ -15,7 +15,7 @@ from pathlib import Path
 from table import Case, WrongAnswer
 
 # A peer this slow is timed once: neither a warm-up nor the best of three would change its ratio.
-SLOW_SECONDS = 2
+SLOW_SECONDS = 10
 
 
 def all_cases() -> dict[str, Case]:
