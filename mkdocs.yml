@@ -31,6 +31,7 @@ nav:
       - scale.md
   - Inside:
       - benchmarks.md
+      - studies.md
       - architecture.md
   - Reference:
       - api/bayes.md

@@ -284,7 +284,7 @@ class BaseSVM(ProgressMixin, Estimator):
     def _core_coefficients(self) -> Doubles:
         return self._signed(to_dense(self.dual_coef_))
 
-    def _build_handle(self) -> _core.SvmModel:
+    def _check_shapes(self) -> None:
         counts = {self._n_support.sum(), len(self.support_), *np.shape(self.dual_coef_)[1:]}
         if isinstance(self.kernel_, Kernel):
             counts.add(np.shape(self.support_vectors_)[0])
@@ -293,6 +293,9 @@ class BaseSVM(ProgressMixin, Estimator):
                 f"The internal representation of {type(self).__name__} was altered: the shapes of support_, "
                 "n_support_, support_vectors_, dual_coef_ and intercept_ do not agree."
             )
+
+    def _build_handle(self) -> _core.SvmModel:
+        self._check_shapes()
         basis: Any
         if isinstance(self.kernel_, Kernel):
             vectors = (

@@ -110,6 +110,7 @@ class SVDD(OutlierMixin, BaseSVM):
         return early_stop
 
     def _build_handle(self) -> Any:
+        self._check_shapes()
         basis = self.support_vectors_ if self._origin is None else self.support_vectors_ - self._origin
         bound, centre_norm = BoundKernel(self.kernel_, basis, self._origin), self._centre_norm
         product = bound.product(self._core_coefficients().T, thread_count(self.n_jobs))
