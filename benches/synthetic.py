@@ -21,7 +21,7 @@ def embeddings(rows, features=768, classes=4):
 
 
 def hypercube(rows, features=200):
-    """scikit-learn's generator, with a fifth of the features informative. Half the rows are support vectors."""
+    """A fifth of the features are informative, and about half the rows are support vectors."""
     X, y = make_classification(rows + TEST_ROWS, features, n_informative=features // 5, random_state=0)
     X /= X.std(axis=0)
     return Data(X[:rows], y[:rows], X[rows:], y[rows:])
