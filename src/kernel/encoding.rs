@@ -3,7 +3,7 @@
 use super::function::{Arithmetic, Leaf, Measure, Precision};
 use super::gather;
 use super::survey::{Lattice, Survey};
-use crate::matrix::{Buffer, Rows, Samples, SparseRows, fault_in};
+use crate::matrix::{Buffer, Rows, Samples, SparseRows, fault_in, squared_norm};
 use crate::runtime::{Job, Result};
 use crate::simd::tile::growth;
 use crate::simd::{Lane, Path, Real};
@@ -301,25 +301,6 @@ fn bytes<T>(input: Input, lattice: Lattice, sparse_rows: bool, norms: &mut [f64]
     let blocks = values.chunks(input.samples.rows_per_task() * depth);
     let blocks = input.job.map(blocks, |block| Ok(SparseRows::from_dense(block, depth)))?;
     Ok(encoded(Rows::Sparse { rows: SparseRows::concat(blocks), depth }))
-}
-
-#[inline(always)]
-fn squared_norm<T: Real>(values: &[T]) -> f64 {
-    let (groups, rest) = values.as_chunks::<8>();
-    let mut norm = 0.0;
-    if !groups.is_empty() {
-        let mut sums = [0.0; 8];
-        for group in groups {
-            for lane in 0..8 {
-                sums[lane] += group[lane].widen() * group[lane].widen();
-            }
-        }
-        norm = sums.iter().sum();
-    }
-    for value in rest {
-        norm += value.widen() * value.widen();
-    }
-    norm
 }
 
 impl<T: Real> Encoded<T> {

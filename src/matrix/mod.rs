@@ -16,5 +16,5 @@ pub use pages::fault_in;
 pub use panels::Panels;
 pub use postings::Postings;
 pub use rows::Rows;
-pub use samples::{Csr, OwnedSamples, Row, Samples, Storage};
+pub use samples::{Csr, OwnedSamples, Row, Samples, Storage, squared_norm};
 pub use sparse::SparseRows;

@@ -12,6 +12,9 @@ use crate::{ensure, vectorized};
 /// Values that one task of a pass over the samples reads.
 const TASK: usize = 1 << 15;
 
+/// Partial sums in a norm: one vector of them.
+const SUMS: usize = 8;
+
 /// Sums of squares of values up to this have room to spare.
 const LARGEST_VALUE: f64 = 1e140;
 
@@ -284,6 +287,24 @@ impl OwnedSamples {
     }
 }
 
+/// In float64, with feature k in the sum k mod `SUMS`.
+#[inline(always)]
+pub fn squared_norm<T: Real>(values: &[T]) -> f64 {
+    let (groups, rest) = values.as_chunks::<SUMS>();
+    let square = |value: &T| value.widen() * value.widen();
+    if groups.is_empty() {
+        return rest.iter().fold(0.0, |sum, value| sum + square(value));
+    }
+    let mut sums = [0.0; SUMS];
+    for group in groups {
+        for lane in 0..SUMS {
+            sums[lane] += square(&group[lane]);
+        }
+    }
+    sums.iter_mut().zip(rest).for_each(|(sum, value)| *sum += square(value));
+    sums.iter().sum()
+}
+
 impl<'a> Row<'a> {
     /// Every feature's value, in place if the row is dense `f64` and otherwise written to `scratch`.
     #[inline(always)]
@@ -306,26 +327,18 @@ impl<'a> Row<'a> {
         scratch
     }
 
-    /// The same bits for any storage: feature k goes to the sum k mod 16.
+    /// The same bits for any storage.
     #[inline(always)]
     pub fn squared_norm(self) -> f64 {
-        #[inline(always)]
-        fn dense<T: Real>(values: &[T], sums: &mut [f64; 16]) {
-            let (groups, rest) = values.as_chunks::<16>();
-            for group in groups {
-                for lane in 0..16 {
-                    sums[lane] += group[lane].widen() * group[lane].widen();
-                }
-            }
-            sums.iter_mut().zip(rest).for_each(|(sum, value)| *sum += value.widen() * value.widen());
-        }
-        let mut sums = [0.0; 16];
         match self {
-            Self::Dense32(values) => dense(values, &mut sums),
-            Self::Dense64(values) => dense(values, &mut sums),
-            _ => self.for_each_nonzero(|feature, value| sums[feature % 16] += value * value),
+            Self::Dense32(values) => squared_norm(values),
+            Self::Dense64(values) => squared_norm(values),
+            _ => {
+                let mut sums = [0.0; SUMS];
+                self.for_each_nonzero(|feature, value| sums[feature % SUMS] += value * value);
+                sums.iter().sum()
+            }
         }
-        sums.iter().sum()
     }
 
     /// Visits the non-zero values in order of feature, skipping stored zeros too.

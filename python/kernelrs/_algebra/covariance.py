@@ -23,7 +23,7 @@ _DEPENDENT = 1e-11
 LEAST_SQUARE = 1e-290
 
 
-def refuse_underflow(differences: Doubles) -> None:
+def refuse_tiny_variance(differences: Doubles) -> None:
     """Takes differences within the columns that seem to have no variance, and checks that they have none."""
     if ((differences != 0) & (abs(differences) < LEAST_SQUARE**0.5)).any():
         raise ValueError("The variance of a column is too small for float64's range. Rescale it.")
@@ -113,7 +113,7 @@ def class_moments(
             blas.dsyrk(1.0, deviations.T, 1.0, scatters[label % groups].T, overwrite_c=True)
     own = scatters if kind == "diag" else scatters.diagonal(axis1=1, axis2=2)
     if (is_tiny := own.max(axis=0) < LEAST_SQUARE).any():
-        refuse_underflow(np.ptp(found[counts > 0][:, is_tiny], axis=0))
+        refuse_tiny_variance(np.ptp(found[counts > 0][:, is_tiny], axis=0))
     if kind != "diag":
         scatters += np.tril(scatters, -1).swapaxes(1, 2)
     divisors = counts.sum(keepdims=True) if kind == "tied" else counts

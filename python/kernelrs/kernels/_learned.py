@@ -208,8 +208,11 @@ class Invariant(_Learned):
         values, axes = values[is_tangent], axes[is_tangent]
         if self.softness == 0 and len(values) == width:
             raise ValueError("The tangents span every direction, so softness=0 would leave nothing.")
-        elsewhere = self.softness**-0.5 if self.softness and len(values) < width else float(not self.softness)
-        gains = ((1 - self.softness) * values + self.softness) ** -0.5 * (self.softness > 0)
+        if self.softness == 0:
+            gains, elsewhere = np.zeros(len(values)), 1.0
+        else:
+            gains = ((1 - self.softness) * values + self.softness) ** -0.5
+            elsewhere = self.softness**-0.5 if len(values) < width else 0.0
         self.transform_ = (axes.T * (gains - elsewhere)) @ axes
         self.transform_.flat[:: width + 1] += elsewhere
         self.kernel_ = self._base()._fitted(as_matrix(X @ self.transform_), y, weights, threads)

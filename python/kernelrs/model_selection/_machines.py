@@ -107,14 +107,15 @@ class Analysis:
         self.model, self.threads = clone(self.given), thread_count(self.given.n_jobs)
         self.X = self.inputs = as_matrix(data.X)
         self.model.probability, self.weights = False, validate_weights(data.weights, self.X.shape[0])
-        self.kernel: Any = None
+        self.kernel: Any
         if tabulates and _repays_a_table(self.X, self.model.kernel):
             refuse_underflow(self.X)
             self.kernel = fitted_kernel(self.model, self.X, None, self.weights, self.threads)
             self.inputs = BoundKernel(self.kernel, self.X).gram(self.X, self.threads)
             self.model.kernel = "precomputed"
-        self.model.fit(self.inputs, data.y, data.weights)
-        self.kernel = self.kernel or self.model.kernel_
+            self.model.fit(self.inputs, data.y, data.weights)
+        else:
+            self.kernel = self.model.fit(self.X, data.y, data.weights).kernel_
         self.labels = np.searchsorted(self.model.classes_, np.ravel(data.y))
         self.pairs = list(itertools.combinations(range(len(self.model.classes_)), 2))
         self.coefficients = self.model._sign() * self.model._pair_coefficients()

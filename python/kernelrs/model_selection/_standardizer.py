@@ -8,7 +8,7 @@ from sklearn.base import OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.sparsefuncs import mean_variance_axis
 
 from kernelrs import _parameters as rules
-from kernelrs._algebra.covariance import LEAST_SQUARE, refuse_underflow
+from kernelrs._algebra.covariance import LEAST_SQUARE, refuse_tiny_variance
 from kernelrs._algebra.ridge import EPSILON
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, Matrix, MatrixLike, to_dense, validate_samples, validate_weights
@@ -31,14 +31,14 @@ def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
     with np.errstate(over="ignore", invalid="ignore"):
         if _is_sparse(X):
             mean, variance = mean_variance_axis(X.astype(np.float64, copy=False), 0, weights)
-            refuse_underflow(mean[variance < LEAST_SQUARE])
+            refuse_tiny_variance(mean[variance < LEAST_SQUARE])
             variance[np.sqrt(abs(variance)) <= len(weights) * EPSILON * abs(mean)] = 0
         else:
             origin = X[weights.argmax()].astype(np.float64)
             centred = X - origin
             centred -= (drift := np.einsum("i,ij->j", shares, centred))
             mean, variance = origin + drift, np.einsum("i,ij->j", shares, np.square(centred, out=centred))
-            refuse_underflow(drift[variance < LEAST_SQUARE])
+            refuse_tiny_variance(drift[variance < LEAST_SQUARE])
     if not np.isfinite(variance).all():
         raise ValueError("The variance of a column is too large for float64's range. Rescale it.")
     return mean, variance
