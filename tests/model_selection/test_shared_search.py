@@ -8,6 +8,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.stats import loguniform
 from sklearn import model_selection as theirs
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
 from sklearn.linear_model import RidgeClassifier
 from sklearn.metrics import f1_score, make_scorer
@@ -28,12 +29,26 @@ def piped(model):
     return Pipeline([("scale", StandardScaler()), ("last", model)])
 
 
+class Stateless(BaseEstimator):
+    """`check_is_fitted` never passes, and a pipeline asks that only of its last step."""
+
+    def fit(self, X, y=None):
+        return self
+
+    def transform(self, X):
+        return X[:, :2]
+
+
 def whole_pipeline_score(estimator, X, y):
     return estimator.score(X, y) + estimator["scale"].mean_[0] + X[0, 0]
 
 
 def first_decisions(model, X, y):
     return model.decision_function(X)[:, 0].mean()
+
+
+def first_scores(model, X, y):
+    return model.decision_function(X)[0]
 
 
 def assert_same(mine, parent, tolerance=1e-6):
@@ -82,6 +97,21 @@ CASES = {
     "kernel objects": (SVC(kernel=RBF() + Linear()), {"kernel__k1__gamma": [0.1, 1], "C": [1, 3]}, TWO, {}),
     "kernel types": (SVC(), [{"kernel": ["linear", "sigmoid"], "C": [1, 2]}, {"gamma": [1]}], TWO, {}),
     "precomputed": (SVC(kernel="precomputed"), {"C": [1, 10]}, (RBF()(TWO[0]), TWO[1]), {}),
+    "precomputed in the grid": (SVC(), {"kernel": ["rbf", "precomputed"]}, (RBF()(TWO[0]), TWO[1]), {}),
+    "no longer precomputed": (KNeighborsClassifier(metric="precomputed"), {"metric": ["l1"]}, TWO, {}),
+    "stateless step": (piped(SVC()), {"scale": [Stateless(), None], "last__C": [1, 9]}, TWO, {}),
+    "step that overwrites": (
+        piped(SVC()),
+        {"scale__copy": [False], "last__C": [1, 9]},
+        (5 * TWO[0] + 9, TWO[1]),
+        {"scoring": first_scores},
+    ),
+    "model that overwrites": (
+        Pipeline([("last", SVC())]),
+        {"last": [RidgeClassifier(copy_X=False), SVC(gamma=0.1)]},
+        (TWO[0] + 9, TWO[1]),
+        {},
+    ),
     "sparse": (SVC(), GRID, (sp.csr_array(TWO[0]), TWO[1]), {"refit": False}),
     "frame": (SVC(), GRID, (pd.DataFrame(TWO[0], columns=list("abcde")), pd.Series(TWO[1]).astype(str)), {}),
     "pipeline": (piped(SVC()), {"last__C": [1, 9], "scale": [MinMaxScaler(), "passthrough"]}, THREE, {}),
@@ -115,6 +145,22 @@ def test_results_equal_the_parents(case):
     assert_same(mine, parent)
 
 
+def test_training_scores_are_right_after_a_step_that_overwrites():
+    searches = [
+        module.GridSearchCV(
+            piped(SVC()).set_params(scale__copy=copies), {"last__C": [1, 9]}, return_train_score=True
+        ).fit(5 * TWO[0] + 9, TWO[1])
+        for module, copies in [(ours, False), (theirs, True)]
+    ]
+    assert_same(*searches)
+
+
+@pytest.mark.parametrize("kind", [tuple, lambda rows: rows])
+def test_a_split_may_be_any_sequence(kind):
+    cv, data = [(kind(range(60)), kind(range(60, 90)))], (pd.DataFrame(TWO[0]), TWO[1])
+    assert_same(*(module.GridSearchCV(SVC(), GRID, cv=cv).fit(*data) for module in (ours, theirs)))
+
+
 def test_results_are_identical_for_any_n_jobs():
     searches = [ours.GridSearchCV(SVR(n_jobs=1), GRID, cv=2, n_jobs=n).fit(*wave(900)) for n in (1, 2, 8)]
     assert len({search.cv_results_["mean_test_score"].tobytes() for search in searches}) == 1
@@ -134,13 +180,12 @@ def test_weights_reach_fits_and_scores(scoring, shared):
     assert_same(mine, parent)
 
 
+@pytest.mark.parametrize("seed", [np.random.RandomState, np.random.seed])
 @pytest.mark.parametrize("model", [SVC(), RidgeClassifier()])
-def test_randomized_search_draws_the_parents_candidates(model):
+def test_randomized_search_draws_the_parents_candidates(model, seed):
     space = {"C" if isinstance(model, SVC) else "alpha": loguniform(0.1, 100)}
     mine, parent = (
-        module.RandomizedSearchCV(model, space, n_iter=4, cv=2, random_state=np.random.RandomState(0)).fit(
-            *TWO
-        )
+        module.RandomizedSearchCV(model, space, n_iter=4, cv=2, random_state=seed(0)).fit(*TWO)
         for module in (ours, theirs)
     )
     assert mine.shared_ == isinstance(model, SVC)

@@ -102,9 +102,13 @@ def token(value: Any) -> Any:
     return (type(value), value) if isinstance(value, Real | str | None) else id(value)
 
 
+def _is_pairwise(estimator: Any) -> bool:
+    return bool(get_tags(estimator).input_tags.pairwise)
+
+
 def candidates_of(estimator: Any, settings: Sequence[Parameters]) -> list[Candidate]:
     (prefix, last), base_head, candidates = last_step(estimator), head_of(estimator), []
-    last = clone(last, safe=False)
+    last, is_pairwise = clone(last, safe=False), _is_pairwise(estimator)
     plain = {prefix + name for name in getattr(last, "_rules", ())} if family_of(last) else set()
     for index, parameters in enumerate(settings):
         if plain and all(name in plain and not callable(value) for name, value in parameters.items()):
@@ -119,6 +123,8 @@ def candidates_of(estimator: Any, settings: Sequence[Parameters]) -> list[Candid
                 head_key.append((name, token(value)))
             elif family is None or name.removeprefix(own_prefix) not in family.varying:
                 chain_key.append((name, token(value)))
+        if head is None and _is_pairwise(model) != is_pairwise:
+            head_key.append(("pairwise", None))
         key = tuple(chain_key) if family else index
         candidates.append(Candidate(head, own_prefix, model, family, tuple(head_key), key))
     return candidates
@@ -144,7 +150,6 @@ class CrossValidator:
     ) -> None:
         self.estimator, self.data, self.splits, self.scoring = estimator, data, splits, scoring
         self.n_jobs, self.train_scores, self.aside = n_jobs, train_scores, aside
-        self._is_pairwise = get_tags(estimator).input_tags.pairwise
         self._kept: dict[int, Fold] | None = {} if keeps_folds and len(splits) <= KEPT_FOLDS else None
 
     def cells(
@@ -207,18 +212,18 @@ class CrossValidator:
                 kept = {} if head_key or self._kept is None else self._kept
                 fold: Fold | Exception
                 try:
-                    head = candidates[next(iter(chains.values()))[0]].head
-                    fold = kept[split] = kept.get(split) or self._fold(head, *self.splits[split])
+                    first = candidates[next(iter(chains.values()))[0]]
+                    fold = kept[split] = kept.get(split) or self._fold(first, *self.splits[split])
                 except Exception as error:
                     fold = error
                 ordered = sorted(chains.values(), key=lambda chain: -_narrowness(candidates[chain[0]]))
                 yield from ((split, fold, chain) for chain in ordered)
 
-    def _fold(self, head: Any, train_rows: Any, test_rows: Any) -> Fold:
-        columns = train_rows if self._is_pairwise else None
+    def _fold(self, candidate: Candidate, train_rows: Any, test_rows: Any) -> Fold:
+        columns = train_rows if _is_pairwise(candidate.head or candidate.model) else None
         train, test = self.data.take(train_rows, columns), self.data.take(test_rows, columns)
-        head, ready = fitted_head(head, train)
-        scored = [test, train] if self.train_scores else [test]
+        scored = [test, train.copied() if candidate.head else train] if self.train_scores else [test]
+        head, ready = fitted_head(candidate.head, train)
         return Fold(
             head, ready, [transformed(head if self.scoring.only_predicts else None, part) for part in scored]
         )
@@ -232,7 +237,7 @@ class CrossValidator:
         try:
             if family is None:
                 model = clone(members[0].model)
-                fit_weighted(model, fold.train)
+                fit_weighted(model, fold.train.copied())
                 return [_Fitted(model, None, time.perf_counter() - start)]
             queries = [part.X for part in fold.scored] if self.scoring.only_predicts or not fold.head else []
             models = family.fit(
@@ -282,6 +287,7 @@ class CrossValidator:
                 return metric(data.y, fitted.predictions[part], data.weights)
             if prefix and not self.scoring.only_predicts:
                 model = Pipeline([*(fold.head.steps if fold.head else ()), (prefix[:-2], model)])
+                data = data.copied() if fold.head else data
             return self.scoring(model, data)
         except Exception as error:
             return error

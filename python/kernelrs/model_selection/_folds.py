@@ -1,5 +1,6 @@
 """Splits of the data, and the rows of one split as a pipeline's last step sees them."""
 
+import copy
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
@@ -51,6 +52,10 @@ class Data(NamedTuple):
                 raise ValueError(f"X should be a square kernel matrix. Its shape is {shape}.")
             X = _safe_indexing(X, columns, axis=1)
         return Data(X, y, weights)
+
+    def copied(self) -> "Data":
+        """For a step that may overwrite its input, as `copy=False` allows."""
+        return self._replace(X=copy.deepcopy(self.X))
 
 
 def _take(values: Any, rows: Rows) -> Any:
@@ -136,4 +141,8 @@ def fitted_head(head: Any, data: Data) -> tuple[Any, Data]:
 
 
 def transformed(head: Any, data: Data) -> Data:
-    return data if head is None else data._replace(X=head.transform(data.X))
+    # The pipeline's own `transform` would refuse a last step that learns nothing, as not fitted.
+    for _, step in head.steps if head else ():
+        if step not in (None, "passthrough"):
+            data = data._replace(X=step.transform(data.X))
+    return data

@@ -7,11 +7,12 @@ from collections.abc import Iterable, Iterator
 from numbers import Real
 from typing import Any, Self
 
+import numpy as np
 import sklearn
 from sklearn import model_selection
 from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring, get_scorer
-from sklearn.utils import indexable
+from sklearn.utils import check_random_state, indexable
 
 from kernelrs import _parameters as rules
 from kernelrs._estimator import all_or_nothing
@@ -72,7 +73,8 @@ class _SharedSearch:
         with all_or_nothing(self), self._respecting(params.get("groups"), y):
             if self._may_share(params):
                 # A look at the candidates must not use up the draws that the parent would make.
-                settings = list(twin(self)._settings())
+                random = check_random_state(getattr(self, "random_state", None))
+                settings = list(twin(self, random_state=random)._settings())
                 candidates = candidates_of(self.estimator, settings)
                 if candidates and any(candidate.family for candidate in candidates):
                     list(self._settings())  # Now the draws are used.
@@ -163,7 +165,10 @@ class _SharedSearch:
 
     def _cells(self, candidates: list[Candidate], data: Data, groups: Any, scoring: Scoring) -> list[Cell]:
         splitter = model_selection.check_cv(self.cv, data.y, classifier=is_classifier(self.estimator))
-        splits = list(splitter.split(data.X, data.y, groups=groups))
+        splits = [
+            (np.asarray(train), np.asarray(test))
+            for train, test in splitter.split(data.X, data.y, groups=groups)
+        ]
         self.n_splits_ = splitter.get_n_splits(data.X, data.y, groups=groups)
         if not splits or len(splits) != self.n_splits_:
             raise ValueError(
