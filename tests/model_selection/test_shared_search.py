@@ -108,9 +108,9 @@ CASES = {
     ),
     "model that overwrites": (
         Pipeline([("last", SVC())]),
-        {"last": [RidgeClassifier(copy_X=False), SVC(gamma=0.1)]},
+        {"last": [RidgeClassifier(copy_X=False), SVC()]},
         (TWO[0] + 9, TWO[1]),
-        {},
+        {"scoring": first_scores},
     ),
     "sparse": (SVC(), GRID, (sp.csr_array(TWO[0]), TWO[1]), {"refit": False}),
     "frame": (SVC(), GRID, (pd.DataFrame(TWO[0], columns=list("abcde")), pd.Series(TWO[1]).astype(str)), {}),
