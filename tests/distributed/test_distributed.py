@@ -9,19 +9,22 @@ import time
 import dask.array as da
 import joblib
 import numpy as np
+import pandas as pd
 import pytest
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from svm_reference import blobs, gaps_and_objectives, wave
 
 from kernelrs import kernels as k
 from kernelrs._threads import thread_count
+from kernelrs._validation import to_dense
 from kernelrs.distributed import DistributedNeighbors, DistributedSVC, DistributedSVR, _svm, predict
 from kernelrs.model_selection import GridSearchCV, KernelSearch
-from kernelrs.neighbors import NearestNeighbors
+from kernelrs.neighbors import KNeighborsClassifier, KNeighborsTransformer, NearestNeighbors
 from kernelrs.svm import SVC, SVR
 
 
@@ -84,6 +87,46 @@ def test_weights_text_labels_and_uneven_blocks():
     assert isinstance(labels, da.Array)
     assert_array_equal(labels.compute(), model.predict(X))
     assert_allclose(predict(model, blocks, "decision_function").compute(), model.decision_function(X))
+
+
+@pytest.mark.parametrize("dtype", [object, "str", "category"])
+def test_pandas_input_is_read_by_position(dtype):
+    X, y = blobs(100)
+    index = np.arange(100)[::-1]
+    names = pd.Series(np.array(["x", "y"])[y], index, dtype)
+    model = DistributedSVC(probability="deprecated").fit(pd.DataFrame(X, index), names)
+    assert_array_equal(model.predict(X), SVC().fit(X, names).predict(X))
+
+
+@pytest.mark.parametrize(
+    ("model", "method", "n_labels"),
+    [
+        (OneVsRestClassifier(SVC()), "predict", 2),
+        (make_pipeline(FunctionTransformer(np.log), SVC()), "decision_function", 1),
+        (KNeighborsTransformer(), "transform", 1),
+    ],
+)
+def test_predict_takes_its_layout_from_the_model(model, method, n_labels):
+    X = blobs(60)[0] + 20
+    model.fit(X, (X[:, :n_labels] > 20).squeeze())
+    found = predict(model, da.from_array(X, chunks=((0, 25, 35), -1)), method)
+    expected = getattr(model, method)(X)
+    assert found.shape == expected.shape
+    assert_allclose(to_dense(found.compute()), to_dense(expected))
+
+
+def test_predict_refuses_a_list_of_tables():
+    X = blobs(60)[0]
+    with pytest.raises(ValueError, match="one array"):
+        predict(KNeighborsClassifier().fit(X, X[:, :2] > 0), X, "predict_proba")
+
+
+def test_a_later_fit_does_not_change_lazy_predictions():
+    X, y = wave(60)
+    model = make_pipeline(StandardScaler(), SVR()).fit(X, y)
+    lazy, expected = predict(model, X), model.predict(X)
+    model.fit(X, -y)
+    assert_allclose(lazy.compute(), expected)
 
 
 def test_a_time_limit_ends_the_fit_with_a_warning():

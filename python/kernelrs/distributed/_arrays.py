@@ -1,10 +1,13 @@
 """Dask arrays as blocks of whole rows, and a fitted model mapped over them."""
 
+import copy
 import importlib
 import math
+import warnings
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.utils.validation import check_is_fitted
 
 # Dask is only partly typed.
@@ -12,9 +15,18 @@ dask: Any = importlib.import_module("dask")
 da: Any = importlib.import_module("dask.array")
 
 
+def _as_array(values: Any) -> Any:
+    # Dask reads neither pandas' types nor its indexes, and cannot size blocks of objects.
+    if hasattr(values, "iloc") and not dask.is_dask_collection(values):
+        values = np.asarray(values)
+    if isinstance(values, np.ndarray) and values.dtype.hasobject:
+        return da.from_array(values, chunks=-1)
+    return da.asarray(values)
+
+
 def in_row_blocks(X: Any) -> Any:
     """X as a Dask matrix whose blocks hold whole rows."""
-    X = da.asarray(X)
+    X = _as_array(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must be a matrix with at least one row and one column. Its shape is {X.shape}.")
     return X.rechunk({1: -1})
@@ -25,7 +37,7 @@ def numbered_blocks(X: Any, *vectors: Any) -> list[tuple[Any, ...]]:
     if math.isnan(X.shape[0]):
         raise ValueError("The sizes of X's blocks are unknown. Call X.compute_chunk_sizes() first.")
     parts = [X.to_delayed().ravel()]
-    for vector in map(da.asarray, vectors):
+    for vector in map(_as_array, vectors):
         if vector.shape != X.shape[:1]:
             raise ValueError(f"X has {X.shape[0]} rows, but y or sample_weight has shape {vector.shape}.")
         parts.append(vector.rechunk(X.chunks[:1]).to_delayed())
@@ -34,7 +46,24 @@ def numbered_blocks(X: Any, *vectors: Any) -> list[tuple[Any, ...]]:
 
 
 def _call(block: Any, model: Any, method: str, empty: Any) -> Any:
-    return np.asarray(getattr(model, method)(block)) if block.shape[0] else empty
+    if not block.shape[0]:
+        return empty
+    result = getattr(model, method)(block)
+    if isinstance(result, list) and np.ndim(result[0]) == 2:
+        raise ValueError(f"{method} must return one array, and not a table for each output.")
+    return result if sp.issparse(result) else np.asarray(result)
+
+
+def _empty_result(model: Any, X: Any, method: str) -> Any:
+    """No rows of the method's result. A row of X is computed only if the model refuses a row of zeros."""
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return _call(np.zeros((1, X.shape[1]), X.dtype), model, method, None)[:0]
+    except Exception:
+        for block in X.to_delayed().ravel():
+            if (row := block[:1].compute()).shape[0]:
+                return _call(row, model, method, None)[:0]
+        raise
 
 
 def predict(model: Any, X: Any, method: str = "predict") -> Any:
@@ -43,18 +72,15 @@ def predict(model: Any, X: Any, method: str = "predict") -> Any:
     Parameters
     ----------
     model : estimator
-        Any fitted estimator or pipeline. Each worker receives it once.
+        Any fitted estimator or pipeline. Each worker receives it once, as it is now.
     X : dask.array.Array of shape (n_samples, n_features)
     method : str, default="predict"
         Or another that gives a value or a row per sample, such as "decision_function" or "transform".
     """
     check_is_fitted(model)
     X = in_row_blocks(X)
-    classes = getattr(model, "classes_", None)
-    if method == "predict" and isinstance(classes, np.ndarray) and getattr(model, "n_outputs_", 1) == 1:
-        empty = classes[:0]
-    else:
-        empty = _call(np.zeros((1, X.shape[1]), X.dtype), model, method, None)[:0]
-    shared = dask.delayed(model, traverse=False)
+    empty = _empty_result(model, X, method)
+    # The model may be fitted again before the result is computed.
+    shared = dask.delayed(copy.deepcopy(model), traverse=False)
     layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
     return X.map_blocks(_call, shared, method, dask.delayed(empty), meta=empty, dtype=empty.dtype, **layout)

@@ -202,7 +202,7 @@ class DistributedSVC(_Distributed, SVC):
     _rules: ClassVar = {
         **SVC._rules,
         "kernel": _KERNEL,
-        "probability": rules.Rule("False", lambda value: not value),
+        "probability": rules.Rule("False", lambda value: not value or value == "deprecated"),
     }
 
 
