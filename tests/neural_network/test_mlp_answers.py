@@ -3,6 +3,7 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse as sp
 import sklearn.neural_network as theirs
@@ -239,3 +240,35 @@ def test_dropout_silences_its_share_of_units_independently():
     kept = model.coefs_[0][0] != weights[0][0]
     output = (weights[0][0] + biases[0]) * kept / 0.75 @ weights[1] + biases[1]
     assert model.loss_ == pytest.approx((output[0] - 5) ** 2 / 2)
+
+
+@pytest.mark.parametrize("types", [("u1", "u1"), ("?", "i2"), ("f2", "f2"), ("f4", "?"), ("f4", "f4")])
+def test_a_frame_gives_the_network_scikit_learns_type(types):
+    frame = pd.DataFrame(
+        {name: (np.arange(20) % 3).astype(kind) for name, kind in zip("ab", types, strict=True)}
+    )
+    mine, parent = (
+        kind(max_iter=1).fit(frame, np.arange(20)) for kind in (ours.MLPRegressor, theirs.MLPRegressor)
+    )
+    assert mine.coefs_[0].dtype == parent.coefs_[0].dtype
+
+
+def test_a_warm_start_keeps_its_training_when_it_sets_no_record():
+    samples = np.random.default_rng(0).normal(size=(100, 3))
+    options = {"early_stopping": True, "warm_start": True, "max_iter": 5, "random_state": 0}
+    mine, parent = (
+        kind(learning_rate_init=0.01, **options).fit(samples, samples[:, 0]).fit(samples, -samples[:, 0])
+        for kind in (ours.MLPRegressor, theirs.MLPRegressor)
+    )
+    assert max(mine.validation_scores_[5:]) < mine.best_validation_score_
+    assert_allclose(mine.predict(samples), parent.predict(samples))
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+@pytest.mark.parametrize("dtype", [int, str, object])
+def test_many_announced_classes_are_not_taken_for_a_regression(dtype):
+    classes = np.arange(100, 140).astype(int if dtype is int else str).astype(dtype)
+    model = ours.MLPClassifier()
+    for labels in (classes[:3], classes[-3:]):
+        model.partial_fit(np.eye(3), labels, classes=classes)
+    assert model.classes_.tolist() == classes.tolist()

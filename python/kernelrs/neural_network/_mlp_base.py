@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
@@ -334,4 +334,6 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
 
 def _float_type(X: MatrixLike, samples: Matrix) -> type:
     """Narrow integers reach the core as float32, but train in float64 as they do in scikit-learn."""
+    if samples.dtype == np.float32 and hasattr(X, "iloc"):
+        X = check_array(X.iloc[:1], accept_sparse=True, dtype=[np.float64, np.float32])
     return np.float32 if samples.dtype == getattr(X, "dtype", np.float32) == np.float32 else np.float64

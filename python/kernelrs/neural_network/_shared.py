@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+from sklearn.utils.multiclass import unique_labels
 from sklearn.utils.validation import check_array, check_consistent_length
 
 from kernelrs import _core
-from kernelrs._labels import encode_labels
 from kernelrs._parameters import Rule, integer
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
@@ -65,7 +65,7 @@ def classes_to_learn(model: Any, classes: ArrayLike | None) -> NDArray[Any]:
     if known is None:
         if classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        return encode_labels(np.ravel(np.asarray(classes)))[0]
+        return np.asarray(unique_labels(np.ravel(np.asarray(classes))))
     if classes is not None and not np.array_equal(np.unique(np.asarray(classes)), known):
         raise ValueError(
             f"`classes={classes!r}` is not the same as on last call to partial_fit, was: {known!r}"

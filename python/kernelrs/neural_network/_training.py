@@ -110,8 +110,10 @@ class Training:
                 )
         parameters, optimizer.averages = np.split(self._state(planes=3), [len(self.start)])
         optimizer.steps = trainer.steps
-        self._finish(best if model.early_stopping else parameters.copy())
         overflowed = not (math.isfinite(model.loss_) and np.isfinite(optimizer.averages).all())
+        # An earlier fit's record was set on other rows, so missing it is no reason to undo this fit.
+        keeps_best = model.early_stopping and (best is not self.start or self._is_cold() or overflowed)
+        self._finish(best if keeps_best else parameters.copy())
         if overflowed or (not incremental and self._has_worsened(rows)):
             complaint = f"Training diverged: the loss ended at {model.loss_:.3g}. {self._advice()}"
         if complaint:
@@ -258,8 +260,12 @@ class Training:
             return self.trainer.measure(self.examples, rows)[0]
 
         # A warm start may begin at a minimum, where a restarted optimiser's noise would count as worsening.
-        is_cold = len(self.model.loss_curve_) == self.model.n_iter_
-        return is_cold and all(error(end, some) > 2 * error(self.start, some) for some in (rows[:32], rows))
+        return self._is_cold() and all(
+            error(end, some) > 2 * error(self.start, some) for some in (rows[:32], rows)
+        )
+
+    def _is_cold(self) -> bool:
+        return bool(len(self.model.loss_curve_) == self.model.n_iter_)
 
     def _advice(self) -> str:
         if self.model.solver == "lbfgs":
