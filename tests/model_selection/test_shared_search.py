@@ -252,3 +252,15 @@ def test_one_search_serves_every_k(monkeypatch):
 def test_the_module_offers_scikit_learns_names():
     assert ours.train_test_split is theirs.train_test_split and "KFold" in ours.__all__
     assert issubclass(ours.GridSearchCV, theirs.GridSearchCV)
+
+
+def test_a_criterion_leaves_the_rows_intact_for_the_refit():
+    X, pipeline = TWO[0] + 9, piped(SVC()).set_params(scale__copy=False)
+    search = ours.KernelSearch(pipeline, {"last__C": [1, 9]}, criterion="xi_alpha").fit(X.copy(), TWO[1])
+    np.testing.assert_allclose(search.best_estimator_["scale"].mean_, X.mean(axis=0))
+
+
+def test_importances_are_right_after_a_step_that_overwrites():
+    pipeline, X = piped(SVC(kernel=RBF(np.ones(5)))), TWO[0] * np.arange(1, 6)
+    search = ours.KernelSearch(pipeline.set_params(scale__copy=False), {"last__C": [1, 9]}).fit(X, TWO[1])
+    np.testing.assert_allclose(search.feature_importances_, 0.2)

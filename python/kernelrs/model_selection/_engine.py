@@ -222,8 +222,8 @@ class CrossValidator:
     def _fold(self, candidate: Candidate, train_rows: Any, test_rows: Any) -> Fold:
         columns = train_rows if _is_pairwise(candidate.head or candidate.model) else None
         train, test = self.data.take(train_rows, columns), self.data.take(test_rows, columns)
-        scored = [test, train.copied() if candidate.head else train] if self.train_scores else [test]
         head, ready = fitted_head(candidate.head, train)
+        scored = [test, train] if self.train_scores else [test]
         return Fold(
             head, ready, [transformed(head if self.scoring.only_predicts else None, part) for part in scored]
         )

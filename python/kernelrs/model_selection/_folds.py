@@ -137,7 +137,7 @@ def fitted_head(head: Any, data: Data) -> tuple[Any, Data]:
     if head is None:
         return None, data
     head = clone(head)
-    return head, data._replace(X=fit_weighted(head, data, "fit_transform"))
+    return head, data._replace(X=fit_weighted(head, data.copied(), "fit_transform"))
 
 
 def transformed(head: Any, data: Data) -> Data:

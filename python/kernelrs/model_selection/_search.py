@@ -155,7 +155,8 @@ class KernelSearch(MetaEstimatorMixin, Tuned):
                     f"The search was interrupted after {len(self.history_)} evaluations.", stacklevel=2
                 )
             if self.refit:
-                self._adopt(fit_weighted(configured(self.estimator, self.best_params_), data))
+                best = configured(self.estimator, self.best_params_)
+                self._adopt(fit_weighted(best, data.copied() if head_of(best) else data))
                 self._rank_features(data)
         return self
 
