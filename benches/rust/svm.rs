@@ -10,7 +10,7 @@ use ndarray::Array2;
 
 fn on_all_cores<R: Send>(work: impl FnOnce(Job) -> Result<R> + Send) -> R {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    run(Pool::with_threads(cores).ok(), &Unsupervised, work).unwrap()
+    run(Pool::lend(cores).unwrap(), &Unsupervised, work).unwrap()
 }
 
 /// Uniform samples, and an RBF kernel of the usual width for them.

@@ -1,5 +1,7 @@
 //! Runs the core without the GIL, while the calling thread takes signals and reports progress.
 
+use std::time::{Duration, Instant};
+
 use pyo3::prelude::*;
 
 use crate::runtime::{self, Flow, Job, Pool, Progress, Result, Supervisor};
@@ -12,7 +14,7 @@ struct Interpreter(Option<Py<PyAny>>);
 
 impl Supervisor for Interpreter {
     fn poll(&self) -> Result<()> {
-        Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?)
+        take_signals()
     }
 
     fn wants_progress(&self) -> bool {
@@ -26,6 +28,15 @@ impl Supervisor for Interpreter {
     }
 }
 
+pub fn take_signals() -> Result<()> {
+    Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?)
+}
+
+/// None if that is too far off to tell.
+pub fn deadline_in(seconds: f64) -> Option<Instant> {
+    Instant::now().checked_add(Duration::try_from_secs_f64(seconds.max(0.0)).ok()?)
+}
+
 /// Runs a job of roughly `multiply_adds` operations, on the calling thread if it is small.
 pub fn run<R: Send>(
     py: Python,
@@ -35,8 +46,7 @@ pub fn run<R: Send>(
     work: impl FnOnce(Job) -> Result<R> + Send,
 ) -> PyResult<R> {
     // The pools' lock is taken under the GIL, so that no fork can catch it held.
-    let pool =
-        if threads > 1 && multiply_adds >= SMALL_JOB { Some(Pool::with_threads(threads)?) } else { None };
+    let pool = Pool::lend(if multiply_adds < SMALL_JOB { 1 } else { threads })?;
     let supervisor = Interpreter(progress);
     Ok(py.detach(|| runtime::run(pool, &supervisor, work))?)
 }

@@ -1,20 +1,18 @@
 //! What model selection asks of the SVM solver: paths, leave-one-out and the enclosing ball.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use numpy::{IntoPyArray, PyArray1, PyReadonlyArray1};
 use pyo3::exceptions::PyTimeoutError;
 use pyo3::prelude::*;
 
-use super::arrays::SamplesArgument;
+use super::arrays::{SamplesArgument, Vector};
 use super::jobs;
 use super::kernel::Kernel;
 use super::svm::{Formulation, SvmFit, SvmTrainer};
 use crate::runtime::{self, Error, Pool, Result, Supervisor};
 use crate::svm::{self, Source, TrainingSet, Workspaces};
-
-type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
 /// A kernel on samples, or None and their kernel matrix.
 #[derive(FromPyObject)]
@@ -64,7 +62,7 @@ impl Supervisor for Watch<'_> {
         } else if self.paths.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
             Err(PyTimeoutError::new_err("the time for the search is up").into())
         } else if self.takes_signals {
-            Ok(Python::try_attach(|py| py.check_signals()).unwrap_or(Ok(()))?)
+            jobs::take_signals()
         } else {
             Ok(())
         }
@@ -75,8 +73,7 @@ impl Supervisor for Watch<'_> {
 impl SvmPaths {
     #[new]
     fn new(seconds: f64) -> Self {
-        let time = Duration::try_from_secs_f64(seconds.max(0.0)).ok();
-        let deadline = time.and_then(|time| Instant::now().checked_add(time));
+        let deadline = jobs::deadline_in(seconds);
         Self { workspaces: Workspaces::default(), cancelled: AtomicBool::new(false), deadline }
     }
 
@@ -96,7 +93,7 @@ impl SvmPaths {
     ) -> PyResult<Vec<SvmFit>> {
         let formulations: Vec<_> = formulations.iter().map(|formulation| formulation.get().0).collect();
         let (set, watch) = (training_set.view()?, Watch { paths: self, takes_signals: threads.is_some() });
-        let pool = threads.filter(|&threads| threads > 1).map(Pool::with_threads).transpose()?;
+        let pool = Pool::lend(threads.unwrap_or(1))?;
         let fits = py.detach(|| {
             runtime::run(pool, &watch, |job| {
                 svm::train_path(job, &set, trainer.0, &formulations, &self.workspaces)

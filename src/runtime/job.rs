@@ -8,7 +8,7 @@ use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use super::pool::occupied;
+use super::pool::{Loan, occupied};
 use super::{Error, Pool, Result};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
@@ -68,12 +68,12 @@ pub struct Job<'a> {
 
 /// Runs `work` in the pool while this thread supervises it, or on this thread if there is no pool.
 pub fn run<R: Send>(
-    pool: Option<&'static Pool>,
+    loan: Option<Loan>,
     supervisor: &dyn Supervisor,
     work: impl FnOnce(Job) -> Result<R> + Send,
 ) -> Result<R> {
     let (mut work, mut result) = (Some(work), Err(Error::Cancelled));
-    run_erased(pool, supervisor, &mut |job| {
+    run_erased(loan.as_ref().map(|loan| loan.0), supervisor, &mut |job| {
         if let Some(work) = work.take() {
             result = work(job);
         }
@@ -230,7 +230,7 @@ mod tests {
     #[test]
     fn map_keeps_order_in_nested_loops() {
         for threads in [1, 2, 5] {
-            let pool = Pool::with_threads(threads).ok();
+            let pool = Pool::lend(threads).unwrap();
             let sums = run(pool, &Unsupervised, |job| {
                 job.map(0..40_usize, |i| Ok(job.map(0..i, Ok)?.iter().sum::<usize>()))
             });
@@ -246,7 +246,7 @@ mod tests {
                 Err(Error::Invalid("enough".into()))
             }
         }
-        for pool in [None, Pool::with_threads(2).ok()] {
+        for pool in [None, Pool::lend(2).unwrap()] {
             let result = run(pool, &Impatient, |job| job.for_each(std::iter::repeat(()), Ok));
             assert_eq!(result.unwrap_err().to_string(), "enough");
         }
@@ -264,7 +264,7 @@ mod tests {
                 Ok(if progress.fraction < 0.5 { Flow::Continue } else { Flow::Stop })
             }
         }
-        let flows = run(Pool::with_threads(2).ok(), &StopsAtHalf(std::thread::current().id()), |job| {
+        let flows = run(Pool::lend(2).unwrap(), &StopsAtHalf(std::thread::current().id()), |job| {
             job.map([0.1, 0.9].into_iter(), |fraction| {
                 job.report(Progress { step: "", fraction, value: 0.0 })
             })

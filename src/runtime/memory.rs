@@ -28,6 +28,12 @@ pub fn reserved<T>(len: usize) -> Result<Vec<T>> {
     leave_room(bytes).map(|()| values)
 }
 
+/// Makes room for `more` values, as `Vec::reserve` does.
+pub fn grow<T>(values: &mut Vec<T>, more: usize) -> Result<()> {
+    let bytes = values.len().saturating_add(more).saturating_mul(size_of::<T>());
+    values.try_reserve(more).map_err(|_| Error::OutOfMemory { bytes })
+}
+
 /// Small pages take longer to fault in and to free than a pass over them, and freeing runs on one thread.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code, reason = "only a mapping of our own can be advised safely, and a Vec is none")]

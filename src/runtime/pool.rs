@@ -1,7 +1,11 @@
-//! Private thread pools, one per size. rayon's global pool would deadlock in a forked child.
+//! Private thread pools. rayon's global pool would deadlock in a forked child.
+//!
+//! A pool serves one job at a time. A job that queued behind another would wait for all of it, and for ever
+//! if it came from that job's own callback.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -10,10 +14,14 @@ use super::Result;
 /// How long an idle worker stays awake. It spans the serial stretch between two rounds of a solver.
 const LINGER: Duration = Duration::from_micros(600);
 
+/// Further jobs at one time run on their calling threads, which already fill the cores.
+const MOST_AT_ONCE: usize = 4;
+
 pub struct Pool {
     pub(super) workers: rayon::ThreadPool,
     process: u32,
-    running_jobs: AtomicUsize,
+    is_lent: AtomicBool,
+    is_hosting: AtomicBool,
     lingering: AtomicBool,
 }
 
@@ -29,23 +37,39 @@ thread_local! {
     static OCCUPIED: Cell<bool> = const { Cell::new(false) };
 }
 
+/// The sole use of a pool.
+pub struct Loan(pub(super) &'static Pool);
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.0.is_lent.store(false, Release);
+    }
+}
+
 impl Pool {
-    pub fn with_threads(threads: usize) -> Result<&'static Self> {
+    /// None if the calling thread is to do the work.
+    pub fn lend(threads: usize) -> Result<Option<Loan>> {
         static POOLS: Mutex<Vec<&'static Pool>> = Mutex::new(Vec::new());
-        let (threads, process) = (threads.max(1), std::process::id());
-        let mut pools = POOLS.lock().unwrap_or_else(PoisonError::into_inner);
+        if threads < 2 {
+            return Ok(None);
+        }
+        let (mut pools, process) = (POOLS.lock().unwrap_or_else(PoisonError::into_inner), std::process::id());
         // A forked child inherits the pools without their threads.
         pools.retain(|pool| pool.process == process);
-        if let Some(pool) = pools.iter().find(|pool| pool.threads() == threads) {
-            return Ok(pool);
+        let mut alike = pools.iter().filter(|pool| pool.threads() == threads);
+        let count = alike.clone().count();
+        let free = alike.find(|pool| !pool.is_lent.swap(true, Acquire));
+        if free.is_some() || count == MOST_AT_ONCE {
+            return Ok(free.map(|&pool| Loan(pool)));
         }
         let workers = rayon::ThreadPoolBuilder::new()
             .num_threads(threads)
             .thread_name(|index| format!("kernelrs-{index}"))
             .build()?;
-        let pool = Self { workers, process, running_jobs: AtomicUsize::new(0), lingering: false.into() };
-        pools.push(Box::leak(Box::new(pool)));
-        Ok(pools[pools.len() - 1])
+        let [is_lent, is_hosting, lingering] = [true, false, false].map(AtomicBool::new);
+        let pool = Box::leak(Box::new(Self { workers, process, is_lent, is_hosting, lingering }));
+        pools.push(pool);
+        Ok(Some(Loan(pool)))
     }
 
     pub fn threads(&self) -> usize {
@@ -54,9 +78,9 @@ impl Pool {
 
     /// Runs a whole job on the current worker.
     pub(super) fn host<R>(&self, job: impl FnOnce() -> R) -> R {
-        self.running_jobs.fetch_add(1, Relaxed);
+        self.is_hosting.store(true, Relaxed);
         let result = occupied(job);
-        self.running_jobs.fetch_sub(1, Relaxed);
+        self.is_hosting.store(false, Relaxed);
         result
     }
 
@@ -85,7 +109,7 @@ impl Pool {
         }
         occupied(|| {
             let mut idle_since = Instant::now();
-            while self.running_jobs.load(Relaxed) > 0 && idle_since.elapsed() < LINGER {
+            while self.is_hosting.load(Relaxed) && idle_since.elapsed() < LINGER {
                 match rayon::yield_now() {
                     Some(rayon::Yield::Executed) => idle_since = Instant::now(),
                     _ => std::thread::yield_now(),

@@ -110,7 +110,7 @@ mod tests {
         for len in [0, 1, 2 * STRETCH - 1, 2 * STRETCH, 5 * STRETCH + 7] {
             let value = |index: usize| (index as f64).sin();
             let expected: Vec<f64> = (0..len).map(value).collect();
-            let sums = [None, Pool::with_threads(3).ok()].map(|pool| {
+            let sums = [None, Pool::lend(3).unwrap()].map(|pool| {
                 run(pool, &Unsupervised, |job| {
                     let mut values = job.collect(len, value)?;
                     assert_eq!(job.copy(&values)?, expected);
