@@ -5,7 +5,7 @@ use std::ops::Range;
 use ndarray::ArrayView2;
 
 use super::Buffer;
-use crate::runtime::{Job, Result, reserved};
+use crate::runtime::{Job, Result, pieces, reserved};
 use crate::simd::Real;
 use crate::{ensure, vectorized};
 
@@ -135,6 +135,10 @@ impl<'a> Samples<'a> {
         }
     }
 
+    pub fn is_csr(&self) -> bool {
+        matches!(self.values, Values::Single(Storage::Sparse(_)) | Values::Double(Storage::Sparse(_)))
+    }
+
     /// The values as they are stored, if their type is `T`.
     pub fn storage<T: Real>(&self) -> Option<Storage<'a, T>> {
         match self.values {
@@ -156,8 +160,7 @@ impl<'a> Samples<'a> {
 
     /// Consecutive ranges of rows, each a fair task for one thread.
     pub fn blocks(&self) -> impl ExactSizeIterator<Item = Range<usize>> + Send + use<> {
-        let (n_rows, step) = (self.n_rows, self.rows_per_task());
-        (0..n_rows).step_by(step).map(move |first| first..n_rows.min(first + step))
+        pieces(0..self.n_rows, self.rows_per_task())
     }
 
     /// It does not depend on the storage, so that sums over blocks have the same bits for dense and CSR.
@@ -247,7 +250,7 @@ impl OwnedSamples {
             }
         };
         let (mut starts, mut features) = (vec![], vec![]);
-        if let Values::Single(Storage::Sparse(_)) | Values::Double(Storage::Sparse(_)) = samples.values {
+        if samples.is_csr() {
             (starts, features) =
                 (reserved(rows.len() + 1)?, reserved(rows.iter().map(|row| parts(row).0.len()).sum())?);
             starts.push(0);

@@ -1,9 +1,11 @@
 //! Rows by their class or cluster: which one each has, and what the rows of each add up to.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::hash::Hash;
+
+use rustc_hash::FxHashMap;
 
 use crate::matrix::{Buffer, Row, Samples};
-use crate::runtime::{Job, Result, STRETCH, pieces};
+use crate::runtime::{Job, Result, STRETCH, leave_room, pieces};
 use crate::simd::Real;
 use crate::{ensure, vectorized};
 
@@ -21,48 +23,33 @@ pub fn find_labels(
     places: &mut [i64],
 ) -> Result<usize> {
     ensure!(width > 0 && labels.len() == places.len() * width, "the labels do not fit their width");
-    // Mostly empty, so that the first slot nearly always decides.
-    let mut table = job.collect((8 * classes.len() / width).max(256).next_power_of_two(), |_| -1)?;
-    for (place, class) in (0..).zip(classes.chunks_exact(width)) {
-        let free = slot(&table, classes, class);
-        table[free] = place;
+    // Whole words hash and compare three times as fast as slices.
+    match width {
+        1 => look_up(job, labels, classes, width, places, bytemuck::pod_read_unaligned::<u8>),
+        4 => look_up(job, labels, classes, width, places, bytemuck::pod_read_unaligned::<u32>),
+        8 => look_up(job, labels, classes, width, places, bytemuck::pod_read_unaligned::<u64>),
+        _ => look_up(job, labels, classes, width, places, |label| label),
     }
-    let missing = AtomicUsize::new(0);
-    job.for_each(labels.chunks(STRETCH * width).zip(places.chunks_mut(STRETCH)), |(labels, places)| {
-        // A constant width turns the hash and the comparison into a few instructions.
-        macro_rules! find {
-            ($width:expr) => {
-                for (label, place) in labels.chunks_exact($width).zip(&mut *places) {
-                    *place = table[slot(&table, classes, label)];
-                }
-            };
-        }
-        match width {
-            1 => find!(1),
-            4 => find!(4),
-            8 => find!(8),
-            _ => find!(width),
-        }
-        missing.fetch_add(places.iter().filter(|&&place| place < 0).count(), Relaxed);
-        Ok(())
-    })?;
-    Ok(missing.into_inner())
 }
 
-/// Where a label's class stands in the hash table, or else the free slot where it would.
-#[inline(always)]
-fn slot(table: &[i64], classes: &[u8], label: &[u8]) -> usize {
-    let hash = label.chunks(8).fold(0, |hash: u64, word| {
-        let mut bytes = [0; 8];
-        bytes[..word.len()].copy_from_slice(word);
-        let word = u64::from_le_bytes(bytes);
-        (hash.rotate_left(23) ^ word ^ word >> 32).wrapping_mul(0x9e37_79b9_7f4a_7c15)
-    });
-    let mut slot = (hash >> (64 - table.len().ilog2())) as usize;
-    while table[slot] >= 0 && classes[table[slot] as usize * label.len()..][..label.len()] != *label {
-        slot = (slot + 1) & (table.len() - 1);
-    }
-    slot
+fn look_up<'a, Key: Hash + Eq + Sync>(
+    job: Job,
+    labels: &'a [u8],
+    classes: &'a [u8],
+    width: usize,
+    places: &mut [i64],
+    key: impl Fn(&'a [u8]) -> Key + Sync,
+) -> Result<usize> {
+    leave_room(4 * (classes.len() / width) * size_of::<(Key, i64)>())?;
+    let table: FxHashMap<Key, i64> = classes.chunks_exact(width).map(&key).zip(0..).collect();
+    let missing =
+        job.map(labels.chunks(STRETCH * width).zip(places.chunks_mut(STRETCH)), |(labels, places)| {
+            for (label, place) in labels.chunks_exact(width).zip(&mut *places) {
+                *place = table.get(&key(label)).copied().unwrap_or(-1);
+            }
+            Ok(places.iter().filter(|&&place| place < 0).count())
+        })?;
+    Ok(missing.into_iter().sum())
 }
 
 /// Writes a row per group: the weighted sum of its samples, if they are given, and last its total weight.

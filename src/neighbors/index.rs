@@ -10,7 +10,6 @@ use super::found::Found;
 use super::inverted::Inverted;
 use super::lazy::Lazy;
 use super::metric::{LANES, Metric, Space};
-use super::ruler::is_sparse;
 use super::scan::{Filters, Scan};
 use super::search::{Engine, Search};
 use super::tree::{LEAF, Tree};
@@ -62,10 +61,7 @@ impl Index {
             ensure!(power > 0.0 && power.is_finite(), "p must be finite and positive, not {power}");
         }
         if let Some(weights) = weights {
-            ensure!(
-                metric.is_of_gaps() && !is_sparse(samples),
-                "only dense Minkowski distances take weights"
-            );
+            ensure!(metric.is_of_gaps() && !samples.is_csr(), "only dense Minkowski distances take weights");
             ensure!(
                 weights.len() == shape.1,
                 "the metric has {} weights, but X has {} features",
@@ -112,7 +108,7 @@ impl Index {
         let before = self.served.fetch_add(queries.n_rows(), Relaxed);
         let is_direct = match self.algorithm {
             Algorithm::Tree => false,
-            Algorithm::Auto if Costs::are_too_few_to_filter(self.shape) && !is_sparse(samples) => true,
+            Algorithm::Auto if Costs::are_too_few_to_filter(self.shape) && !samples.is_csr() => true,
             _ => before + queries.n_rows() <= DIRECT_QUERIES,
         };
         if is_direct {
@@ -154,7 +150,7 @@ impl Index {
         k: usize,
         before: usize,
     ) -> Result<bool> {
-        if self.algorithm == Algorithm::Scan || !self.metric.suits_a_tree() || is_sparse(space.samples) {
+        if self.algorithm == Algorithm::Scan || !self.metric.suits_a_tree() || space.samples.is_csr() {
             return Ok(false);
         }
         if self.algorithm == Algorithm::Tree {

@@ -121,6 +121,13 @@ impl Metric {
         }
     }
 
+    /// The power, if a total of such powers may have underflowed or overflowed. [`scaled_norm`] then serves.
+    #[inline(always)]
+    pub(super) fn out_of_range(self, total: f64) -> Option<f64> {
+        let Self::Minkowski(power) = self else { return None };
+        (!(1e-280..f64::INFINITY).contains(&total)).then_some(power)
+    }
+
     /// No row whose computed distance is at most `limit` is truly farther than this, underflow included.
     #[inline(always)]
     pub(super) fn cover(self, limit: f64) -> f64 {
@@ -136,6 +143,24 @@ impl Metric {
             _ => self.cover(limit),
         }
     }
+}
+
+/// A Minkowski distance from gaps relative to the widest, whose powers stay in range.
+#[cold]
+pub(super) fn scaled_norm(
+    power: f64,
+    weights: Option<&[f64]>,
+    len: usize,
+    gap: impl Fn(usize) -> f64,
+) -> f64 {
+    let size = |at: usize| gap(at).abs() * weights.map_or(1.0, |weights| nth_root(weights[at], power));
+    let widest = (0..len).map(size).fold(0.0, f64::max);
+    if widest == 0.0 || widest.is_infinite() {
+        return widest;
+    }
+    let mut lanes = [0.0; LANES];
+    (0..len).for_each(|at| lanes[at % LANES] += (size(at) / widest).powf(power));
+    widest * nth_root(lanes.iter().sum(), power)
 }
 
 /// Inlined, its division is done ahead for every metric, on bytes that may read as a slow denormal.

@@ -5,7 +5,7 @@ use std::hint::black_box;
 use fearless_simd::f64x8;
 
 use super::found::Found;
-use super::metric::{LANES, Metric, Sets, Space, eight, first_lanes};
+use super::metric::{LANES, Metric, Sets, Space, eight, first_lanes, scaled_norm};
 use crate::matrix::{Row, Samples, Storage};
 use crate::runtime::{Job, Result, pieces};
 use crate::simd::Real;
@@ -30,11 +30,11 @@ pub struct Ruler<'a> {
 
 impl<'a> Ruler<'a> {
     pub fn new(space: Space<'a>) -> Self {
-        let (is_sparse, width) = (is_sparse(space.samples), space.samples.n_features());
-        let merges = is_sparse && width / 64 > 4 + space.samples.n_stored() / space.samples.n_rows();
+        let (is_csr, width) = (space.samples.is_csr(), space.samples.n_features());
+        let merges = is_csr && width / 64 > 4 + space.samples.n_stored() / space.samples.n_rows();
         let values = vec![0.0; if merges { 0 } else { width + LANES }];
         let (spread, (entries, compacted)) =
-            (if is_sparse { values.clone() } else { vec![] }, Default::default());
+            (if is_csr { values.clone() } else { vec![] }, Default::default());
         Self { space, merges, values, spread, entries, factor: 1.0, is_whole: false, compacted }
     }
 
@@ -160,10 +160,6 @@ fn fetch<T: Real>(values: &[T], width: usize, rows: &[i32]) {
     }
 }
 
-pub fn is_sparse(samples: Samples) -> bool {
-    samples.n_rows() > 0 && matches!(samples.row(0), Row::Sparse32(..) | Row::Sparse64(..))
-}
-
 pub fn has_whole_values(row: Row) -> bool {
     fn all<T: Real>(values: &[T]) -> bool {
         vectorized!(|_| values.iter().fold(true, |all, &value| all & (value.trunc() == value)))
@@ -178,8 +174,8 @@ pub fn has_whole_values(row: Row) -> bool {
 fn compact<T: Real>(query: &[(u32, f64)], features: &[i32], values: &[T], out: &mut [Vec<f64>; 2]) -> usize {
     let [x, z] = out;
     let mut next: [usize; LANES] = std::array::from_fn(|lane| lane);
-    x.fill(0.0);
-    z.fill(0.0);
+    x.clear();
+    z.clear();
     let (mut i, mut j) = (0, 0);
     loop {
         let (left, right) = (query[i].0, features.get(j).map_or(u32::MAX, |&feature| feature as u32));
@@ -189,7 +185,7 @@ fn compact<T: Real>(query: &[(u32, f64)], features: &[i32], values: &[T], out: &
         }
         let slot = &mut next[feature as usize % LANES];
         if *slot >= x.len() {
-            x.resize(x.len() + LANES, 0.0);
+            x.resize(2 * x.len() + 8 * LANES, 0.0);
             z.resize(x.len(), 0.0);
         }
         // Products with 0 or 1, since a branch on the merge's order is mispredicted half the time.
@@ -260,18 +256,32 @@ impl<X: Real, Z: Real> Pair<'_, X, Z> {
                 let (above, below) = sets.ratio([both, left - both, either - left, width - either]);
                 above / below.max(1.0)
             }
-            _ => metric.root(total!(metric, |x, z| metric.term(simd, x, z))),
+            _ => self.root(metric, None, total!(metric, |x, z| metric.term(simd, x, z))),
         }
     }
 
     #[inline(always)]
     fn weighted_distance<S: Simd>(self, simd: S, metric: Metric, weights: &[f64]) -> f64 {
-        metric.root(self.total(
-            simd,
+        self.root(
             metric,
-            #[inline(always)]
-            |x, z, first| metric.term(simd, x, z) * eight(simd, &weights[first..]),
-        ))
+            Some(weights),
+            self.total(
+                simd,
+                metric,
+                #[inline(always)]
+                |x, z, first| metric.term(simd, x, z) * eight(simd, &weights[first..]),
+            ),
+        )
+    }
+
+    #[inline(always)]
+    fn root(self, metric: Metric, weights: Option<&[f64]>, total: f64) -> f64 {
+        match metric.out_of_range(total) {
+            Some(power) => {
+                scaled_norm(power, weights, self.len, |at| self.x[at].widen() - self.z[at].widen())
+            }
+            None => metric.root(total),
+        }
     }
 
     /// `term` takes a vector of each row, and its first feature.

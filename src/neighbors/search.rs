@@ -12,7 +12,7 @@ use super::scan::{Block, Scan};
 use super::tree::Tree;
 use crate::ensure;
 use crate::matrix::{Row, Samples};
-use crate::runtime::{Error, Job, Progress, Result, reserved};
+use crate::runtime::{Job, Progress, Result, grow, reserved};
 use crate::simd::Real;
 use crate::simd::tile::ROWS;
 
@@ -127,9 +127,8 @@ impl<'a> Search<'a> {
             blocks.iter_mut(),
             start,
             |lists, slot, query, found| {
-                let (before, bytes) = (lists.rows.len(), 16 * (lists.rows.len() + found.len()));
-                let room = lists.distances.try_reserve(found.len()).and(lists.rows.try_reserve(found.len()));
-                room.map_err(|_| Error::OutOfMemory { bytes })?;
+                let before = lists.rows.len();
+                grow(&mut lists.distances, found.len()).and(grow(&mut lists.rows, found.len()))?;
                 for (distance, row) in self.answer(query, found, by_distance)? {
                     lists.distances.push(distance);
                     lists.rows.push(row);

@@ -68,8 +68,22 @@ def test_rows_of_no_weight_neither_win_nor_silence_others():
     assert model.predict([[0]]) == "c"
     assert_allclose(model.predict_proba([[0]]), [[0, 0.25, 0.75]])
     assert KNeighborsRegressor(2).fit(LINE, [9, 9, 0, 4], sample_weight=weights).predict([[0]]) == 3
-    model = KNeighborsClassifier(3, weights="distance").fit(LINE, list("aabc"), sample_weight=weights)
-    assert_array_equal(model.predict_proba([[2]]), [[0, 1, 0]])
+    with pytest.raises(ValueError, match="zero weight do not count"):
+        model.set_params(n_neighbors=3).predict([[0]])
+    model = KNeighborsClassifier(3, weights="distance", class_weight={"a": 0})
+    assert_array_equal(model.fit(LINE, list("aabc")).predict_proba([[2]]), [[0, 1, 0]])
+
+
+@pytest.mark.parametrize("kind", [KNeighborsClassifier, KNeighborsRegressor])
+@pytest.mark.parametrize("metric", ["euclidean", "precomputed"])
+def test_zero_weight_is_the_same_as_absence(kind, metric):
+    random = np.random.default_rng(0)
+    X, y, kept = random.normal(size=(300, 3)), random.integers(4, size=300), random.random(300) < 0.1
+    given = cdist(X, X) if metric == "precomputed" else X
+    model, expected = kind(3, metric=metric).fit(given, y, kept), kind(3).fit(X[kept], y[kept])
+    assert_allclose(model.predict(given), expected.predict(X))
+    assert_allclose(model.predict(None)[kept], expected.predict(None))
+    assert_allclose(model.predict(None)[~kept], expected.predict(X[~kept]))
 
 
 @pytest.mark.parametrize("model", [KNeighborsClassifier(4), RadiusNeighborsClassifier(9)])

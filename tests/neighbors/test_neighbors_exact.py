@@ -196,10 +196,10 @@ def test_tiny_and_huge_values_have_the_neighbours_of_usual_ones(exponent, metric
             assert_array_equal(inside.toarray(), truth <= 700.5)
 
 
-@pytest.mark.parametrize("algorithm", ["brute", "kd_tree"])
+@pytest.mark.parametrize("algorithm", ["brute", "auto"])
 def test_a_distance_that_overflows_is_refused_unless_it_is_not_needed(algorithm):
     X = np.r_[np.arange(99.0), 1e130][:, None]
-    fitted = model(3, algorithm=algorithm).fit(X)
+    fitted = model((2, [1e60]), 1, algorithm=algorithm).fit(X)
     assert_array_equal(fitted.kneighbors(X[:3], 1)[1], [[0], [1], [2]])
     with pytest.raises(ValueError, match="distances overflow"):
         fitted.kneighbors(-X[-3:])
@@ -214,7 +214,7 @@ def test_missing_values_are_left_out():
     assert_allclose(distances, np.take_along_axis(truth, rows, axis=1), atol=1e-7)
 
 
-@pytest.mark.parametrize("scale", [1e-200, 1e130])
+@pytest.mark.parametrize("scale", [1e-300, 1e130])
 def test_the_cosine_ignores_any_scale(scale):
     X = np.random.default_rng(4).normal(size=(300, 9))
     expected = model("cosine").fit(X).kneighbors()
@@ -261,3 +261,30 @@ def test_a_row_is_not_its_own_neighbour_even_among_copies(algorithm):
     fitted = model(2, algorithm=algorithm).fit(X)
     assert_array_equal(fitted.kneighbors()[1], truth.argsort(axis=1, kind="stable")[:, :5])
     assert_array_equal(fitted.radius_neighbors_graph().toarray(), truth <= 1)
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "kd_tree", "auto"])
+@pytest.mark.parametrize("power", [10, 100, 1000.5])
+@pytest.mark.parametrize("outlier", [0, 1])
+def test_high_powers_neither_underflow_nor_overflow(algorithm, power, outlier):
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 3)) * 10.0 ** random.integers(-40, 3, size=(600, 1))
+    X[outlier], X[100:200], queries = 3e38, X[100], X[90:130] * 1.5
+    gaps = abs(queries[:, None] - X)
+    widest = gaps.max(axis=2)
+    expected = widest * ((gaps / widest[..., None]) ** power).sum(axis=2) ** (1 / power)
+    for k in (3, len(X)):
+        distances, rows = model(power, n_neighbors=k, algorithm=algorithm).fit(X).kneighbors(queries)
+        assert_allclose(distances, np.sort(expected)[:, :k], rtol=1e-12)
+        assert_allclose(np.take_along_axis(expected, rows, axis=1), distances, rtol=1e-12)
+    wide = [sp.hstack([sp.csr_array(A), sp.csr_array((len(A), 5000))], "csr") for A in (X, queries)]
+    distances = model(power, n_neighbors=3).fit(wide[0]).kneighbors(wide[1])[0]
+    assert_allclose(distances, np.sort(expected)[:, :3], rtol=1e-12)
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_an_outlier_does_not_set_the_scale(place):
+    X = np.insert([0.3e-30, 0.2e-30, 0.1e-30], place, 1e139)[:, None]
+    assert NearestNeighbors(n_neighbors=3).fit(X).kneighbors([[0.0]])[0].tolist() == [
+        [0.1e-30, 0.2e-30, 0.3e-30]
+    ]

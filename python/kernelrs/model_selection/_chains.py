@@ -94,7 +94,7 @@ def prepare_svm(model: Any, data: Data, threads: int) -> tuple[Matrix, "_Trainin
 def adopt_svm(model: Any, fit: _core.SvmFit, X: Matrix) -> str | None:
     """Does what `fit` does after it solves, and returns its warning."""
     model._adopt(fit, X, model._formulation())
-    model._handle_slot = []
+    model._drop_handle()
     return fit.early_stop and model._explain(fit.early_stop)
 
 
@@ -121,11 +121,13 @@ def _fit_neighbors(models: Sequence[Any], context: Context) -> list[tuple[Any, s
     for model in models:
         check_parameters(model, model._rules)
     first = twin(models[0], n_jobs=context.threads).fit(*context.train)
-    most = min(max(model.n_neighbors for model in models), first.n_samples_fit_)
-    found = {id(X): first._nearest(X, most) for X in context.queries}
+    weights = context.train.weights
+    n_voters = first.n_samples_fit_ if weights is None else np.count_nonzero(weights > 0)
+    most = min(max(model.n_neighbors for model in models), n_voters)
+    found = {id(X): first._voters(X, most) for X in context.queries}
 
     def voters(k: int) -> Callable[[Any], Any]:
-        return lambda X: found[id(X)].first(k) if id(X) in found and k <= most else first._nearest(X, k)
+        return lambda X: found[id(X)].first(k) if id(X) in found and k <= most else first._voters(X, k)
 
     return [
         (twin(first, **_varying(model, NEIGHBORS_FAMILY), _voters=voters(model.n_neighbors)), None)

@@ -14,7 +14,7 @@ from sklearn.utils import Tags
 from kernelrs import _core
 from kernelrs._estimator import Estimator
 from kernelrs._parameters import N_JOBS, NONE, VERBOSE, Rule, instance_of, integer, number, one_of
-from kernelrs._progress import ProgressMixin, Report, progress_bar
+from kernelrs._progress import ProgressMixin, progress_bar
 from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Doubles,
@@ -61,6 +61,8 @@ class Model(NamedTuple):
     samples: Matrix
     # For each output or all of them: what the votes are for, and what each row's vote weighs.
     polls: list[tuple[NDArray[Any], Doubles | None]]
+    # The rows that have weight and a search among them, if some have none.
+    electorate: tuple[NDArray[np.intp], Searcher] | None = None
 
 
 def can_grow(estimator: Any) -> bool:
@@ -118,7 +120,7 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
             while len(batches) > 1 and 2 * len(batches[-1][1]) > len(batches[-2][1]):
                 batches[-2:] = [_join(batches[-2:])]
             self._batches, self.n_samples_fit_ = batches, sum(len(batch[1]) for batch in batches)
-            self._handle_slot = []
+            self._drop_handle()
             if report:
                 report("batch", 1, 0)
         return self
@@ -180,8 +182,10 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
     def _build_handle(self) -> Model:
         self._batches[:] = [_join(self._batches)]
         X, targets, weights = self._batches[0]
-        searcher = make_searcher(X, self.effective_metric_, self.effective_metric_params_, self._fit_method)
-        return Model(searcher, X, self._polls(targets, weights))
+        return Model(self._searcher_among(X), X, self._polls(targets, weights))
+
+    def _searcher_among(self, X: Matrix) -> Searcher:
+        return make_searcher(X, self.effective_metric_, self.effective_metric_params_, self._fit_method)
 
     def _queries(self, X: MatrixLike | None) -> Matrix:
         model: Model = self._handle()
@@ -207,12 +211,13 @@ class NeighborsBase(ProgressMixin, MultiOutputMixin, Estimator):
             self._check_values(X)
         return X
 
-    def _search(self, search: Callable[[Searcher, int, Report | None], Neighbors]) -> Neighbors:
-        searcher, threads = self._handle().searcher, thread_count(self.n_jobs)
+    def _search(self, search: Callable[..., Neighbors], *arguments: Any) -> Neighbors:
+        """Calls a searcher's method, adding the threads and the report."""
+        threads = thread_count(self.n_jobs)
         if not self.verbose:
-            return search(searcher, threads, None)
+            return search(*arguments, threads, None)
         with progress_bar(f"{type(self).__name__} search", None, self.verbose) as report:
-            return search(searcher, threads, report)
+            return search(*arguments, threads, report)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -187,7 +187,7 @@ def _renumbered(labels: Indices, output: int, positions: NDArray[np.intp]) -> In
 class KNeighborsClassifier(_Classifier, KNeighborsSupervised):
     __doc__ = f"""Predicts the class with the most votes among the nearest training rows.
 
-    If all of them have zero sample or class weight, every row votes.
+    If all of them have zero class weight, every row votes.
 
     Parameters
     ----------

@@ -63,6 +63,7 @@ default="euclidean"
         Only if `X` had column names.
     """
 
+    _sources = ("prototypes_",)
     _rules: ClassVar[Mapping[str, Rule]] = {
         "n_prototypes": integer(1),
         "prototypes": NONE

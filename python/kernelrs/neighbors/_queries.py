@@ -19,17 +19,23 @@ class KNeighborsBase(NeighborsBase):
 
     def _nearest(self, X: MatrixLike | None, n_neighbors: int | None = None) -> Neighbors:
         queries, own = self._queries(X), 0 if X is None else None
+        k = self._count(n_neighbors, X is None, self.n_samples_fit_, queries)
+        return self._search(self._handle().searcher.nearest, queries, k, own)
+
+    def _count(self, n_neighbors: int | None, skips_own: bool, n_rows: int, queries: Matrix) -> int:
         k: Any = self.n_neighbors if n_neighbors is None else n_neighbors
         if not isinstance(k, int | Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if k <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if int(k) + (X is None) > self.n_samples_fit_:
+        if int(k) + skips_own > n_rows:
             raise ValueError(
-                f"Expected n_neighbors {'<' if X is None else '<='} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {self.n_samples_fit_}, n_samples = {queries.shape[0]}"
+                f"Expected n_neighbors {'<' if skips_own else '<='} n_samples_fit, but n_neighbors = {k}, "
+                f"n_samples_fit = {n_rows}, n_samples = {queries.shape[0]}"
+                + ". Rows of zero weight do not count."
+                * (n_rows < self.n_samples_fit_)
             )
-        return self._search(lambda searcher, *job: searcher.nearest(queries, int(k), own, *job))
+        return int(k)
 
     def kneighbors(
         self, X: MatrixLike | None = None, n_neighbors: int | None = None, return_distance: bool = True
@@ -82,7 +88,7 @@ class RadiusNeighborsBase(NeighborsBase):
         radii = np.array(self.radius if radius is None else radius, dtype=np.float64).ravel()
         if len(radii) not in (1, queries.shape[0]) or not (radii >= 0).all():
             raise ValueError("radius must be a non-negative number, or one such number per query.")
-        return self._search(lambda searcher, *job: searcher.within(queries, radii, bool(sort), own, *job))
+        return self._search(self._handle().searcher.within, queries, radii, bool(sort), own)
 
     def radius_neighbors(
         self,

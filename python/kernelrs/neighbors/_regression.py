@@ -61,8 +61,6 @@ def _running_means(rows: Indices, weights: Doubles | None, targets: Doubles) -> 
 class KNeighborsRegressor(_Regressor, KNeighborsSupervised):
     __doc__ = f"""Predicts the mean target of the nearest training rows.
 
-    If all of them have zero sample weight, it predicts the weighted mean of every row.
-
     Parameters
     ----------
     n_neighbors : int, default=5

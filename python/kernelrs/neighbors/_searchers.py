@@ -179,11 +179,12 @@ def _rescaling(X: Matrix, native: NativeMetric) -> float:
         return 1
     if isinstance(X, np.ndarray):
         halves = _few_rows(X) / 2
-        gaps = np.fmax.reduce(np.abs(halves - halves[0]), axis=1)
+        gaps = np.fmax.reduce(np.abs(halves[1:] - halves[:-1]), axis=1)
     else:
         gaps = np.abs(_few_rows(X.data))
     usual = sorted(gap for gap in gaps.tolist() if gap > 0) or [1]
-    exponent = math.frexp(usual[len(usual) // 2])[1]
+    # An outlier widens two gaps.
+    exponent = math.frexp(usual[len(usual) // 4])[1]
     if native.weights is not None:
         exponent += int(math.frexp(native.weights.max(initial=0))[1] / native.p)
     return 1 if abs(exponent) * native.p < _SAFE_EXPONENT else 2.0 ** -max(-1000, min(exponent, 1000))

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.validation import check_array, check_consistent_length
 
 from kernelrs._parameters import CALLABLE, NONE, one_of
 from kernelrs._validation import Doubles, MatrixLike, validate_target
-from kernelrs.neighbors._base import NeighborsBase
+from kernelrs.neighbors._base import Model, NeighborsBase
 from kernelrs.neighbors._queries import KNeighborsBase
 from kernelrs.neighbors._votes import Neighbors, Weights
 
@@ -33,7 +34,7 @@ class Supervised(NeighborsBase):
             The distances between the rows, if the metric is "precomputed".
         y : array-like of shape (n_samples,) or (n_samples, n_outputs)
         sample_weight : array-like of shape (n_samples,), default=None
-            Multiplies each row's vote. It does not change which rows are neighbours.
+            Multiplies each row's vote. A row of zero weight takes no voter's place.
         """
         self._add(X, y, sample_weight, partial=False)
         return self
@@ -79,8 +80,32 @@ class Supervised(NeighborsBase):
 
 
 class KNeighborsSupervised(Supervised, KNeighborsBase):
-    def _voters(self, X: MatrixLike | None) -> Neighbors:
-        return self._nearest(X)
+    def _build_handle(self) -> Model:
+        model, weights = super()._build_handle(), self._batches[0][2]
+        if weights is None or weights.all():
+            return model
+        rows = np.flatnonzero(weights)
+        is_given = self.effective_metric_ == "precomputed"
+        searcher = model.searcher if is_given else self._searcher_among(model.samples[rows])
+        return model._replace(electorate=(rows, searcher))
+
+    def _voters(self, X: MatrixLike | None, n_neighbors: int | None = None) -> Neighbors:
+        """The nearest rows that have weight. Bagging leaves rows out by giving them none."""
+        if (electorate := self._handle().electorate) is None:
+            return self._nearest(X, n_neighbors)
+        (rows, searcher), queries = electorate, self._queries(X)
+        if self.effective_metric_ == "precomputed":
+            # A graph knows no further neighbours to take the places.
+            if sp.issparse(queries):
+                return self._nearest(X, n_neighbors)
+            queries = queries.take(rows, axis=1)
+        k = self._count(n_neighbors, X is None, len(rows), queries)
+        distances, found, _ = self._search(searcher.nearest, queries, k + (X is None), None)
+        found = rows[found]
+        if X is None:
+            others = (found == np.arange(len(found))[:, None]).argsort(axis=1, kind="stable")[:, :k]
+            distances, found = np.take_along_axis(distances, others, 1), np.take_along_axis(found, others, 1)
+        return Neighbors(distances, found)
 
     def _refuse_silent_weights(self, neighbors: Neighbors) -> None:
         """For queries without a vote: rows of no weight are an excuse, and the `weights` function is not."""
@@ -114,7 +139,7 @@ class KNeighborsSupervised(Supervised, KNeighborsBase):
         ndarray of shape (max_neighbors,)
             The score with `k` neighbours is at `k - 1`.
         """
-        found, y = self._nearest(None, max_neighbors), self._training_targets()
+        found, y = self._voters(None, max_neighbors), self._training_targets()
         score = score_func or self._default_score
         n_samples, limit = found.indices.shape
         if callable(self.weights):

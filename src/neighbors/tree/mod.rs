@@ -8,7 +8,7 @@ mod build;
 use fearless_simd::{f64x8, mask64x8};
 
 use super::found::Found;
-use super::metric::{LANES, Metric, Space, eight, first_lanes};
+use super::metric::{LANES, Metric, Space, eight, first_lanes, scaled_norm};
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -120,7 +120,7 @@ impl Tree {
     fn descend<'a, S: Simd>(
         &'a self,
         simd: S,
-        measure @ (metric, _): Measure,
+        measure @ (metric, weights): Measure,
         query: &[f64],
         found: &mut Found,
         path: &mut Vec<Visit<'a>>,
@@ -128,6 +128,11 @@ impl Tree {
         let (mut limit, mut leaves) = (metric.total_limit(found.limit()), 0);
         let (values, nan) = (&self.values[..], f64x8::splat(simd, f64::NAN));
         let (mut children, mut totals) = (&self.root.children[..], self.root.totals(simd, measure, query));
+        // For the row at the start of a leaf's columns.
+        let rescued = |total: f64, columns: &[f64], len: usize| {
+            let power = metric.out_of_range(total)?;
+            Some(scaled_norm(power, weights, query.len(), |feature| query[feature] - columns[feature * len]))
+        };
         loop {
             if !totals.simd_le(limit).any_true() {
                 let Some(parent) = path.pop() else { return leaves };
@@ -158,6 +163,16 @@ impl Tree {
                         }
                         chosen &= (1 << RUN.min(len - first)) - 1;
                         if chosen != 0 {
+                            if let Metric::Minkowski(_) = metric {
+                                for (at, total) in totals.iter().flat_map(|v| v.to_array()).enumerate() {
+                                    if chosen >> at & 1 == 1
+                                        && let Some(distance) = rescued(total, &run[at..], len)
+                                    {
+                                        found.offer(distance, run[query.len() * len + at]);
+                                        chosen ^= 1 << at;
+                                    }
+                                }
+                            }
                             found.append(simd, metric, totals, &run[query.len() * len..], chosen);
                             found.tighten_if_due();
                             limit = metric.total_limit(found.limit());
@@ -165,7 +180,8 @@ impl Tree {
                     }
                 }
                 Child::Copies { start, len } => {
-                    let (rows, distance) = (&values[start + query.len() * len..][..len], metric.root(least));
+                    let rows = &values[start + query.len() * len..][..len];
+                    let distance = rescued(least, &values[start..], len).unwrap_or(metric.root(least));
                     rows.iter()
                         .take(found.wanted().unwrap_or(len))
                         .for_each(|&row| found.offer(distance, row));
