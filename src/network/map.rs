@@ -53,11 +53,12 @@ impl Map {
         let valid = n_features > 0 && !units.is_empty() && units.len().is_multiple_of(n_features);
         ensure!(valid, "a map needs units and features");
         let n_units = units.len() / n_features;
-        // The median of a few units, which an outlier does not drag away.
+        // The median of a few units, which an outlier does not drag away. Zero decides between two.
         let origin = Vec::from_iter((0..n_features).map(|feature| {
-            let mut values: [f64; 5] = std::array::from_fn(|i| units[i * n_units / 5 * n_features + feature]);
-            values.sort_unstable_by(f64::total_cmp);
-            values[2]
+            let (mut values, count) = ([0.0; 5], n_units.min(5));
+            (0..count).for_each(|i| values[i] = units[i * n_units / count * n_features + feature]);
+            values[..count | 1].sort_unstable_by(f64::total_cmp);
+            values[count / 2]
         }));
         let strips = units.chunks(STRIP * n_features).map(|units| {
             let weights = Buffer::zeroed(n_features * STRIP)?;

@@ -21,6 +21,8 @@ const WATCH: usize = 1 << 17;
 /// Samples fetched from memory together.
 const AHEAD: usize = 32;
 
+const LANES: usize = 8;
+
 pub struct Perceptron<'a> {
     pub samples: Samples<'a>,
     /// The unit that should fire for each sample. Any other number stands for none.
@@ -111,8 +113,7 @@ impl Perceptron<'_> {
             })
         });
         let mut units = units.collect::<Result<Vec<_>>>()?;
-        let (mut order, mut rng) =
-            (job.collect(n_rows, |row| row as u32)?, self.seed.map(fastrand::Rng::with_seed));
+        let (mut order, mut rng) = (job.indices(n_rows)?, self.seed.map(fastrand::Rng::with_seed));
         let (mut next_order, mut epochs) = (job.copy(&order)?, 0);
         if let Some(rng) = &mut rng {
             rng.shuffle(&mut order);
@@ -186,7 +187,13 @@ impl Perceptron<'_> {
                 unit.current.iter().all(|weight| weight.is_finite()),
                 "The weights overflowed. Lower eta0, or scale the features."
             );
-            unit.idle_epochs = if gained { 0 } else { unit.idle_epochs + 1 };
+            // What a blank unit has just learned is yet to be judged.
+            let has_begun = is_blank && unit.current.iter().any(|&weight| weight != 0.0);
+            unit.idle_epochs = if gained || (has_begun && unit.least_errors.is_infinite()) {
+                0
+            } else {
+                unit.idle_epochs + 1
+            };
             unit.errors = errors;
             unit.at_start.copy_from_slice(&unit.current);
         }
@@ -282,31 +289,32 @@ fn sum<S: Simd>(simd: S, row: Row, weights: &[f64]) -> f64 {
     let dot = match row {
         Row::Dense32(values) => dense_sum(simd, values, weights),
         Row::Dense64(values) => dense_sum(simd, values, weights),
-        Row::Sparse32(features, values) => sparse_sum(features, values, weights),
-        Row::Sparse64(features, values) => sparse_sum(features, values, weights),
+        Row::Sparse32(features, values) => sparse_sum(simd, features, values, weights),
+        Row::Sparse64(features, values) => sparse_sum(simd, features, values, weights),
     };
     dot + weights[weights.len() - 1]
 }
 
+// Both sums give feature k to lane k mod `LANES`, so that dense and CSR samples fall on the same side of zero.
 #[inline(always)]
 fn dense_sum<S: Simd, T: Real>(simd: S, values: &[T], weights: &[f64]) -> f64 {
     let ((values, last_values), (weights, last_weights)) =
-        (values.as_chunks::<8>(), weights[..values.len()].as_chunks::<8>());
-    // Two sums in turn, so that each waits for the other's addition and not its own.
-    let mut sums = [f64x8::splat(simd, 0.0); 2];
+        (values.as_chunks::<LANES>(), weights[..values.len()].as_chunks::<LANES>());
+    let mut sums = f64x8::splat(simd, 0.0);
     for (values, weights) in values.iter().zip(weights) {
-        let values = f64x8::from_fn(simd, |lane| values[lane].widen());
-        sums = [sums[1], values.mul_add(f64x8::from_slice(simd, weights), sums[0])];
+        sums += f64x8::from_fn(simd, |lane| values[lane].widen()) * f64x8::from_slice(simd, weights);
     }
     let rest =
         last_values.iter().zip(last_weights).fold(0.0, |sum, (value, weight)| sum + value.widen() * weight);
-    (sums[0] + sums[1]).reduce_sum() + rest
+    sums.reduce_sum() + rest
 }
 
 #[inline(always)]
-fn sparse_sum<T: Real>(features: &[i32], values: &[T], weights: &[f64]) -> f64 {
-    features
-        .iter()
-        .zip(values)
-        .fold(0.0, |sum, (&feature, value)| sum + value.widen() * weights[feature as usize])
+fn sparse_sum<S: Simd, T: Real>(simd: S, features: &[i32], values: &[T], weights: &[f64]) -> f64 {
+    let (mut sums, whole) = ([0.0; LANES + 1], (weights.len() - 1) / LANES * LANES);
+    for (feature, value) in features.iter().map(|&feature| feature as usize).zip(values) {
+        sums[select_unpredictable(feature < whole, feature % LANES, LANES)] +=
+            value.widen() * weights[feature];
+    }
+    f64x8::from_fn(simd, |lane| sums[lane]).reduce_sum() + sums[LANES]
 }

@@ -199,3 +199,30 @@ def test_map_is_the_same_for_any_storage_and_threads(algorithm):
 def test_map_names_bad_input(settings, scale, message):
     with pytest.raises(ValueError, match=message):
         SelfOrganizingMap(**settings).fit(X * scale)
+
+
+def test_the_least_patience_still_keeps_what_the_first_epoch_learned():
+    samples, labels = [[-2.0], [-1.0], [1.0], [2.0]], [0, 0, 1, 1]
+    assert Perceptron(n_iter_no_change=1, random_state=0).fit(samples, labels).score(samples, labels) == 1
+
+
+@unconverged
+@pytest.mark.parametrize("seed", range(20))
+def test_margins_near_zero_fall_alike_for_dense_and_csr(seed):
+    random = np.random.default_rng(seed)
+    samples, labels = random.integers(4, size=(200, 21)) / 10, random.integers(2, size=200)
+    dense, csr = (Perceptron(random_state=0).fit(form(samples), labels) for form in (np.array, sp.csr_array))
+    assert_array_equal(dense.coef_, csr.coef_)
+
+
+@pytest.mark.parametrize("init", [[[1e18], [0.3]], [[0.3], [1e18]]])
+def test_an_outlying_unit_costs_the_other_no_digits(init):
+    model = SelfOrganizingMap(2, sigma=0, init=init, random_state=0).fit([[1e18], [0.2], [0.4]])
+    assert 0.2 < model.cluster_centers_.min() < 0.4
+
+
+def test_units_may_be_assigned_in_fortran_order():
+    model = SelfOrganizingMap((3, 2), random_state=0).fit(X)
+    expected = model.predict(X)
+    model.cluster_centers_ = np.asfortranarray(model.cluster_centers_)
+    assert_array_equal(model.predict(X), expected)
