@@ -238,3 +238,25 @@ def test_a_tied_vote_goes_where_the_file_sends_it(kernelrs):
     first_among_equals = model.classes_[model.decision_function(X).round().argmax(axis=1)]
     assert (model.predict(X) != first_among_equals).any()
     assert_array_equal(model.fit(X, y).predict(X), svm.SVC(gamma=model.gamma).fit(X, y).predict(X))
+
+
+@needs_libsvm
+@pytest.mark.parametrize("labels", ["1 -1", "-1 1", "5 9 2", "9 5 2", "2 9 5"])
+def test_a_value_of_zero_votes_as_the_file_says(kernelrs, labels):
+    others = len(labels.split()) - 1
+    Path("model").write_text(
+        f"svm_type c_svc\nkernel_type linear\nnr_class {others + 1}\ntotal_sv 1\n"
+        f"rho{' 0' * (2 * others - 1)}\n"
+        f"label {labels}\nnr_sv 1{' 0' * others}\nSV\n{'1 ' * others}1:1\n"
+    )
+    write_libsvm("data", queries := [[0.0], [1.0], [-1.0]], [0, 0, 0])
+    save_libsvm_model(model := load_libsvm_model("model"), "again")
+    for name in ("model", "again"):
+        theirs(f"predict data {name} out")
+        assert_array_equal(model.predict(queries), np.loadtxt("out"))
+
+
+def test_nu_has_to_suit_all_the_rows_and_not_each_fold(kernelrs):
+    write_libsvm("data", X[:101], np.arange(101) < 26)
+    assert "Cross Validation Accuracy" in kernelrs("train -s 1 -n .514 -v 5 data").out
+    assert "infeasible" in kernelrs("train -s 1 -n .52 -v 5 data", 1).err

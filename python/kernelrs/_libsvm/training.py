@@ -131,12 +131,25 @@ def cross_validate(rows: Rows, settings: Settings, n_folds: int) -> NDArray[np.f
     folds, predictions = order.argsort() % n_folds, np.empty(len(order))
     for fold in range(min(n_folds, len(order))):
         held_out = np.flatnonzero(folds == fold)
-        model = train(rows.take(np.flatnonzero(folds != fold)), settings)[0]
+        kept = rows.take(np.flatnonzero(folds != fold))
+        model = train(kept, _for_fold(settings, rows, kept))[0]
         if settings.probability:
             predictions[held_out] = model.predict_with_probabilities(rows.take(held_out), settings.threads)[0]
         else:
             predictions[held_out] = model.predict(rows.take(held_out), settings.threads)
     return predictions
+
+
+def _for_fold(settings: Settings, rows: Rows, kept: Rows) -> Settings:
+    """A nu that suits all the rows may be a little too large for a fold."""
+    if settings.svm_type != "nu_svc" or settings.nu > _largest_nu(rows) * (1 + 1e-12):
+        return settings
+    return settings._replace(nu=min(settings.nu, _largest_nu(kept)))
+
+
+def _largest_nu(rows: Rows) -> float:
+    counts = np.unique(rows.labels, return_counts=True)[1]
+    return float(2 * counts.min() / (counts.min() + counts.max()))
 
 
 def _laplace_scale(rows: Rows, settings: Settings) -> float:
@@ -173,7 +186,7 @@ def report(rows: Rows, settings: Settings, model: Model, fit: _core.SvmFit | Non
                 yield f"epsilon = {_tube_width(rows, model, fit.support, is_bounded, settings.threads):f}"
             elif model.svm_type in ("c_svc", "epsilon_svr") and len(set(bounds.tolist())) <= 1:
                 yield f"nu = {(sizes / bounds).sum() / n_rows:f}"
-            yield f"obj = {objective:f}, rho = {rho:f}"
+            yield f"obj = {objective + 0.0:f}, rho = {rho:f}"
             yield f"nSV = {len(sizes)}, nBSV = {is_bounded.sum()}"
     if model.labels:
         yield f"Total nSV = {sum(model.counts)}"

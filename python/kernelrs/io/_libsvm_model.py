@@ -72,11 +72,11 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     if model.labels:
         estimator.classes_, estimator.class_weight_ = np.array(model.labels), np.ones(len(model.labels))
         estimator.probability = bool(model.calibration)
-    if len(order) > 2:
+    if (np.diff(order) < 0).any():
         estimator._vote_order = order.argsort()
     estimator.n_features_in_ = X.shape[1]
     estimator._adopt(_as_fit(model, support), X, estimator._formulation())
-    estimator._handle_slot = []
+    estimator._drop_handle()
     return estimator
 
 

@@ -71,7 +71,7 @@ def classifier(graph: Graph, model: Any, x: str) -> list[str]:
     """The label, and the probabilities, or else a score per class."""
     decisions, n_classes = _decisions(graph, model, x), len(model.classes_)
     first, second = (np.eye(n_classes)[side] for side in np.triu_indices(n_classes, 1))
-    wins = graph.double(graph("Greater", decisions, 0.0))
+    wins = graph.double(graph("Greater", decisions, model._vote_thresholds()))
     votes = graph("Add", graph("MatMul", wins, first - second), second.sum(axis=0))
     scores = graph("MatMul", decisions, first - second)
     if n_classes > 2:

@@ -12,7 +12,7 @@ from sklearn.utils.metaestimators import available_if
 from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._labels import encode_labels
-from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, validate_target
+from kernelrs._validation import Doubles, Matrix, MatrixLike, class_weights, validate_samples, validate_target
 from kernelrs.kernels._bound import bands
 from kernelrs.kernels._learned import refuse_label_leak
 from kernelrs.svm._base import C_RULE, NU_RULE, BaseSVM, pair_number
@@ -77,12 +77,32 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         if self.break_ties and len(getattr(self, "classes_", ())) > 2:
             winners = self._apply(X, "scores").argmax(axis=1)
         elif (order := getattr(self, "_vote_order", None)) is not None:
-            # A model from a LIBSVM file gives a tie to the class that the file lists first.
-            winners = order[np.rint(self._apply(X, "scores"))[:, order].argmax(axis=1)]
+            winners = order[self._votes(X)[:, order].argmax(axis=1)]
         else:
             winners = self._apply(X, "label").ravel().astype(np.intp)
         labels: NDArray[Any] = self.classes_.take(winners)
         return labels
+
+    def _vote_thresholds(self) -> Doubles:
+        """What a pair's value must exceed for its first class to win.
+
+        In a model from a LIBSVM file, `_vote_order` has the classes as the file lists them. The later of a
+        pair wins at zero, and the earlier wins a tied vote.
+        """
+        listed = np.argsort(getattr(self, "_vote_order", range(len(self.classes_))))
+        first, second = np.triu_indices(len(listed), 1)
+        return np.where(listed[first] > listed[second], -np.finfo(float).tiny, 0)
+
+    def _votes(self, X: MatrixLike) -> Doubles:
+        X, thresholds = validate_samples(self, X, reset=False), self._vote_thresholds()
+        votes = np.zeros((X.shape[0], len(self.classes_)))
+        ends = np.arange(len(self.classes_) - 1, 1, -1).cumsum()
+        for band in bands(len(votes), len(thresholds)):
+            wins = self._apply(X[band], "pairs", validate=False) > thresholds
+            for first, won in enumerate(np.split(wins, ends, axis=1)):
+                votes[band, first] += won.sum(axis=1)
+                votes[band, first + 1 :] += ~won
+        return votes
 
     @available_if(_wants_probabilities)
     def predict_proba(self, X: MatrixLike) -> Doubles:
