@@ -367,6 +367,7 @@ class Triangle:
 
 MAX_LIBSVM_INDEX: int
 
+def crc32(parts: Sequence[NDArray[np.uint8]]) -> int: ...
 def parse_libsvm(
     text: bytes, *, leading: int, first_index: int, first_line: int, threads: int
 ) -> tuple[

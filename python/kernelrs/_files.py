@@ -3,6 +3,7 @@
 import contextlib
 import importlib
 import os
+import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -49,26 +50,29 @@ def read_bytes(path: FilePath) -> bytes:
 @contextlib.contextmanager
 def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` once it is complete. After a failure, `path` is as it was."""
+    mode = os.stat(path).st_mode if os.path.exists(path) else None
     # A pipe or a device such as /dev/stdout cannot be replaced.
-    if os.path.exists(path) and (not os.path.isfile(path) or Path(path).parent == Path("/dev")):
+    if mode is not None and (not stat.S_ISREG(mode) or os.path.dirname(os.fspath(path)) == "/dev"):
         with open(path, "ab") as stream:
             yield stream
         return
-    target = Path(path).resolve()
-    draft = target.with_name(f".kernelrs-{os.urandom(8).hex()}")
+    target = os.path.realpath(path)
+    draft = os.path.join(os.path.dirname(target), f".kernelrs-{os.urandom(8).hex()}")
     try:
-        with draft.open("xb") as file:
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
+        with open(draft, "xb") as file:
+            if mode is not None:
+                os.chmod(draft, mode)
             yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        error.filename = os.fspath(path)
+            # The old content must not leave the disk before the new has reached it.
+            if mode is not None:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(draft, target)
+    except BaseException as error:
+        if isinstance(error, OSError):
+            error.filename = os.fspath(path)
+        Path(draft).unlink(missing_ok=True)
         raise
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def write_bytes(path: FilePath, content: bytes) -> None:

@@ -4,8 +4,8 @@
 
 use std::collections::HashMap;
 
-use super::number::{parse_finite, parse_short};
-use super::parse::{count, pieces};
+use super::number::parse_finite;
+use super::parse::{count, cut_at_lines};
 use crate::runtime::{Error, Job, Result, joined, reserved};
 
 /// As many digits as this may be a code, which would lose its last ones as a number.
@@ -89,7 +89,7 @@ impl<'a> Body<'a> {
 
     fn pieces(self) -> Vec<&'a str> {
         let mut rest = self.text;
-        let lengths = pieces(self.text.as_bytes()).into_iter().map(<[u8]>::len);
+        let lengths = cut_at_lines(self.text.as_bytes()).into_iter().map(<[u8]>::len);
         let next = |length| {
             let piece;
             (piece, rest) = rest.split_at(length);
@@ -145,7 +145,7 @@ fn count_lines(piece: &str) -> usize {
     1 + count(b'\n', piece.as_bytes())
 }
 
-/// The length if the byte is absent. It tests eight bytes at once, since most cells end within them.
+/// The length if the byte is absent. Most cells end within eight bytes, where `memchr` costs a third more.
 #[inline]
 fn position_of(wanted: u8, text: &[u8]) -> usize {
     const ONES: u64 = u64::MAX / 255;
@@ -169,9 +169,6 @@ fn bare_number(cell: &[u8], mark: u8) -> Option<f64> {
     }
     if mark == b'.' {
         return parse_finite(cell);
-    }
-    if let short @ Some(_) = parse_short(cell, mark) {
-        return short;
     }
     let mut space = [0; 32];
     let swapped = space.get_mut(..cell.len()).filter(|_| !cell.contains(&b'.'))?;

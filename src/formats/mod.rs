@@ -8,7 +8,7 @@ mod parse;
 mod write;
 
 pub use delimited::{Body, Numbers};
-pub use parse::{Layout, MAX_INDEX, MAX_LINE_BYTES, Table, parse};
+pub use parse::{Layout, MAX_INDEX, Table, parse};
 pub use write::{Style, write};
 
 #[cfg(test)]

@@ -1,10 +1,12 @@
 //! Reads the text in pieces that end at line breaks, each on its own thread.
 
+use memchr::{memchr, memchr_iter, memchr2};
+
 use super::number::{parse_digits, parse_finite};
 use crate::runtime::{Error, Job, Result, joined, reserved};
 
 pub const MAX_INDEX: u64 = 1 << 28;
-pub const MAX_LINE_BYTES: usize = 1 << 27;
+const MAX_LINE_BYTES: usize = 1 << 27;
 const PIECE_BYTES: usize = 1 << 17;
 
 #[derive(Clone, Copy)]
@@ -36,7 +38,7 @@ type Fault = String;
 /// Fails at the first bad line, which it names.
 pub fn parse(job: Job, text: &[u8], layout: Layout) -> Result<Table> {
     let text = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text);
-    let parsed = job.map(pieces(text).into_iter(), |piece| {
+    let parsed = job.map(cut_at_lines(text).into_iter(), |piece| {
         Ok(parse_piece(piece, layout, Table::room_for(piece, layout)?))
     })?;
     let (mut line, mut tables) = (layout.first_line, Vec::new());
@@ -47,11 +49,11 @@ pub fn parse(job: Job, text: &[u8], layout: Layout) -> Result<Table> {
     join(tables)
 }
 
-pub(super) fn pieces(mut text: &[u8]) -> Vec<&[u8]> {
+pub(super) fn cut_at_lines(mut text: &[u8]) -> Vec<&[u8]> {
     let mut pieces = Vec::new();
     while !text.is_empty() {
         let tail = text.get(PIECE_BYTES..).unwrap_or_default();
-        let end = tail.iter().position(|&byte| byte == b'\n').map_or(text.len(), |end| PIECE_BYTES + end + 1);
+        let end = memchr(b'\n', tail).map_or(text.len(), |end| PIECE_BYTES + end + 1);
         pieces.extend(text.split_off(..end));
     }
     pieces
@@ -65,7 +67,7 @@ fn parse_piece(
 ) -> (usize, std::result::Result<Table, Fault>) {
     let mut lines = 0;
     while !text.is_empty() {
-        let end = line_length(text);
+        let end = memchr2(b'\n', b'\r', text).unwrap_or(text.len());
         if let Err(fault) = table.push_line(&text[..end], layout) {
             return (lines, Err(fault));
         }
@@ -77,17 +79,7 @@ fn parse_piece(
 }
 
 pub(super) fn count(wanted: u8, text: &[u8]) -> usize {
-    // Sums of bytes vectorise best.
-    let in_group = |group: &[u8]| group.iter().map(|&byte| u8::from(byte == wanted)).sum::<u8>();
-    text.chunks(192).map(|group| usize::from(in_group(group))).sum()
-}
-
-fn line_length(text: &[u8]) -> usize {
-    let is_break = |byte: &u8| (*byte == b'\n') | (*byte == b'\r');
-    // Without an early exit, a whole group is compared at once.
-    let is_clear = |group: &&[u8; 16]| !group.iter().fold(false, |any, byte| any | is_break(byte));
-    let clear = 16 * text.as_chunks().0.iter().take_while(is_clear).count();
-    text[clear..].iter().position(is_break).map_or(text.len(), |end| clear + end)
+    memchr_iter(wanted, text).count()
 }
 
 fn join(tables: Vec<Table>) -> Result<Table> {
@@ -126,8 +118,8 @@ impl Table {
         if line.len() > MAX_LINE_BYTES {
             return Err(format!("it is longer than the limit of {MAX_LINE_BYTES} bytes"));
         }
-        let comment = line.contains(&b'#').then(|| line.iter().position(|&byte| byte == b'#')).flatten();
-        let words = line[..comment.unwrap_or(line.len())].split(|&byte| byte == b' ' || byte == b'\t');
+        let words =
+            line[..memchr(b'#', line).unwrap_or(line.len())].split(|&byte| byte == b' ' || byte == b'\t');
         let mut words = words.filter(|word| !word.is_empty()).peekable();
         if words.peek().is_none() {
             return Ok(());

@@ -6,7 +6,7 @@ use super::MAX_INDEX;
 use super::number::{write_digits, write_number};
 use crate::ensure;
 use crate::matrix::{Row, Samples};
-use crate::runtime::{Error, Job, Result};
+use crate::runtime::{Job, Result, grow};
 
 /// No index, colon, number and space take more.
 const WORD_BYTES: usize = 40;
@@ -45,8 +45,7 @@ pub fn write(
     job.map(samples.blocks(), |rows| {
         let mut out = Vec::new();
         for row in rows {
-            let bytes = WORD_BYTES * (leading.ncols() + 1 + stored(samples.row(row)));
-            out.try_reserve(bytes).map_err(|_| Error::OutOfMemory { bytes })?;
+            grow(&mut out, WORD_BYTES * (leading.ncols() + 1 + stored(samples.row(row))))?;
             for &number in leading.row(row) {
                 write_number(&mut out, number, leading_digits);
                 out.push(b' ');

@@ -1,19 +1,17 @@
 //! The passes of the dense methods.
 
 use numpy::{
-    IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
+    IntoPyArray, PyArray1, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadonlyArray3,
     PyReadwriteArray2,
 };
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::arrays::{SamplesArgument, empty_matrix};
+use super::arrays::{Matrix, SamplesArgument, by_rows, by_rows_mut, empty_matrix};
 use super::jobs;
 use crate::algebra::{self, Direction, Output, sign};
 use crate::ensure;
 use crate::runtime::reserved;
-
-type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 /// What a pass spends on one row of one problem, in multiply-adds.
 const ROW_COST: usize = 64;
@@ -141,7 +139,7 @@ fn matrix_of<'py>(py: Python<'py>, sums: &algebra::Sums, threads: usize) -> PyRe
 type Change<'py> = (Vec<usize>, PyReadonlyArray2<'py, f64>, Vec<f64>);
 
 fn direction<'a>((problems, outputs, intercepts): &'a Change, lengths: &'a [f64]) -> PyResult<Direction<'a>> {
-    Ok(Direction { problems, outputs: outputs.as_slice()?, intercepts, lengths })
+    Ok(Direction { problems, outputs: by_rows(outputs)?, intercepts, lengths })
 }
 
 /// The margins of all rows, and the normal equations of those inside, for each of `classes` against the rest.
@@ -220,10 +218,7 @@ fn normalise(
     as_logarithms: bool,
     threads: usize,
 ) -> PyResult<()> {
-    let mut scores = scores.as_array_mut();
-    let width = scores.ncols().max(1);
-    let scores =
-        scores.as_slice_mut().ok_or_else(|| PyValueError::new_err("the scores must be in C order"))?;
+    let (width, scores) = (scores.as_array().ncols().max(1), by_rows_mut(&mut scores)?);
     jobs::run(py, threads, ROW_COST * scores.len(), None, |job| {
         algebra::normalise(job, scores, width, as_logarithms)
     })

@@ -1,6 +1,9 @@
 //! NumPy arrays in and out, without copies.
 
-use numpy::{Element, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{
+    Element, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray2,
+};
+use pyo3::exceptions::PyValueError;
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
@@ -9,6 +12,9 @@ use pyo3::types::PyTuple;
 use super::jobs;
 use crate::matrix::Samples;
 use crate::runtime::leave_room;
+
+pub type Vector<'py, T> = Bound<'py, PyArray1<T>>;
+pub type Matrix<'py, T = f64> = Bound<'py, PyArray2<T>>;
 
 type CsrParts<'py, T> =
     (PyReadonlyArray1<'py, T>, PyReadonlyArray1<'py, i32>, PyReadonlyArray1<'py, i64>, usize);
@@ -49,6 +55,23 @@ impl SamplesArgument<'_> {
             }
         }?)
     }
+}
+
+/// The values, row after row. `as_slice` would take Fortran order too.
+pub fn by_rows<'a>(matrix: &'a PyReadonlyArray2<f64>) -> PyResult<&'a [f64]> {
+    matrix.as_array().to_slice().ok_or_else(wrong_order)
+}
+
+pub fn by_rows_mut<'a>(matrix: &'a mut PyReadwriteArray2<f64>) -> PyResult<&'a mut [f64]> {
+    matrix.as_array_mut().into_slice().ok_or_else(wrong_order)
+}
+
+fn wrong_order() -> PyErr {
+    PyValueError::new_err("the matrix must be in C order")
+}
+
+pub fn empty_vector<T: Element>(py: Python<'_>, len: usize) -> PyResult<Vector<'_, T>> {
+    empty_matrix(py, 1, len)?.reshape(len)
 }
 
 /// Refuses NaN and infinity, calling the samples `name`.

@@ -1,14 +1,12 @@
 //! Kernel expansions in float32, with bounds on their errors.
 
-use numpy::{PyArray2, PyArrayMethods, PyReadonlyArray2};
+use numpy::{PyArrayMethods, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::arrays::{SamplesArgument, empty_matrix};
+use super::arrays::{Matrix, SamplesArgument, empty_matrix};
 use super::jobs;
 use super::kernel::Kernel;
 use crate::kernel::{Expansion, Segment};
-
-type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 /// `K(x, support) @ weights` at float32's speed, and how far each value may be from the true one.
 #[pyfunction]

@@ -1,4 +1,4 @@
-//! LIBSVM's text, and delimited tables.
+//! LIBSVM's text, delimited tables, and the checksum of a model file.
 
 use std::io::Write;
 
@@ -97,8 +97,18 @@ fn as_body<'a>((text, start, delimiter, header): &'a BodyParts) -> Result<Body<'
     Ok(Body { text: &text[*start..], delimiter: *delimiter, width: header.len(), header })
 }
 
+/// zlib's CRC-32 of the parts, one after another, at several times its speed.
+#[pyfunction]
+fn crc32(py: Python, parts: Vec<PyReadonlyArray1<u8>>) -> PyResult<u32> {
+    let parts = parts.iter().map(PyReadonlyArray1::as_slice).collect::<std::result::Result<Vec<_>, _>>()?;
+    let mut hasher = crc32fast::Hasher::new();
+    py.detach(|| parts.iter().for_each(|part| hasher.update(part)));
+    Ok(hasher.finalize())
+}
+
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("MAX_LIBSVM_INDEX", formats::MAX_INDEX)?;
+    module.add_function(wrap_pyfunction!(crc32, module)?)?;
     module.add_function(wrap_pyfunction!(parse_libsvm, module)?)?;
     module.add_function(wrap_pyfunction!(table_numbers, module)?)?;
     module.add_function(wrap_pyfunction!(table_words, module)?)?;

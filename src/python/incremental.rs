@@ -2,15 +2,13 @@
 
 use std::sync::Mutex;
 
-use numpy::{IntoPyArray, PyArray2, PyReadonlyArray1, PyReadonlyArray2};
+use numpy::{IntoPyArray, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::arrays::SamplesArgument;
+use super::arrays::{Matrix, SamplesArgument};
 use super::jobs;
 use super::svm::{SvmFit, SvmTrainer, with_source};
 use crate::svm::{Ledger, Members, Updater};
-
-type Matrix<'py> = Bound<'py, PyArray2<f64>>;
 
 /// Holds the factorisations that one model's updates share. It is never saved.
 #[pyclass(frozen, module = "kernelrs._core")]

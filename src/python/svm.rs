@@ -6,7 +6,7 @@ use numpy::{IntoPyArray, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, P
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 
-use super::arrays::{SamplesArgument, empty_matrix};
+use super::arrays::{SamplesArgument, Vector, empty_matrix};
 use super::jobs;
 use super::kernel::Kernel;
 use crate::runtime::{Result, leave_room};
@@ -156,8 +156,6 @@ pub fn with_source<R>(
 /// A trained SVM in LIBSVM's layout and signs. Vectors have one entry per pair of classes.
 #[pyclass(frozen, module = "kernelrs._core")]
 pub struct SvmFit(pub svm::Fit);
-
-type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
 impl SvmFit {
     fn per_pair<'py, T: numpy::Element>(

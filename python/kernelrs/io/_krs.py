@@ -5,14 +5,13 @@ import json
 import math
 import os
 import struct
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelrs import __version__
+from kernelrs import __version__, _core
 from kernelrs._files import FilePath, naming, replacing
 from kernelrs.io._state import PLAIN_DTYPE, Encoder, decode
 
@@ -23,6 +22,7 @@ _HEADER = struct.Struct("<8sQQQ")
 _CHECKSUM_BYTES = 4
 # Each array starts at a multiple of this, so that it can be used where it is read.
 _ALIGNMENT = 16
+_PADDING = np.zeros(_ALIGNMENT, np.uint8)
 _MAX_JSON_BYTES = 1 << 28
 # What a well-sealed file with nonsense inside can raise.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError)
@@ -59,16 +59,18 @@ def save(model: Any, path: FilePath, *, metadata: dict[str, Any] | None = None) 
     text = json.dumps(manifest, allow_nan=False, separators=(",", ":")).encode()
     if len(text) > _MAX_JSON_BYTES:
         raise ValueError(f"The model's JSON is above the limit of {_MAX_JSON_BYTES} bytes.")
-    parts, size = [memoryview(text)], _HEADER.size + len(text)
+    parts, size = [np.frombuffer(text, np.uint8)], _HEADER.size + len(text)
     for array in arrays:
-        parts += [memoryview(bytes(-size % _ALIGNMENT)), array.ravel("K").view(np.uint8).data]
+        parts += [_PADDING[: -size % _ALIGNMENT], array.ravel("K").view(np.uint8)]
         size += len(parts[-2]) + array.nbytes
-    checksum = 0
+    parts.insert(0, np.frombuffer(_HEADER.pack(MAGIC, VERSION, len(text), size + _CHECKSUM_BYTES), np.uint8))
     with replacing(path) as file:
-        for part in [memoryview(_HEADER.pack(MAGIC, VERSION, len(text), size + _CHECKSUM_BYTES)), *parts]:
-            checksum = zlib.crc32(part, checksum)
-            file.write(part)
-        file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))
+        file.writelines(part.data for part in parts)
+        file.write(_checksum(parts))
+
+
+def _checksum(parts: list[NDArray[np.uint8]]) -> bytes:
+    return _core.crc32(parts).to_bytes(_CHECKSUM_BYTES, "little")
 
 
 def load(path: FilePath) -> Any:
@@ -99,7 +101,7 @@ def _opened(path: FilePath) -> Iterator[tuple[Any, NDArray[np.uint8], int]]:
             file.seek(0)
             content = np.empty(actual - _CHECKSUM_BYTES, np.uint8)
             file.readinto(content.data)
-            if file.read() != zlib.crc32(content.data).to_bytes(_CHECKSUM_BYTES, "little"):
+            if file.read() != _checksum([content]):
                 raise ValueError("it was altered or damaged: its checksum does not match")
         try:
             yield json.loads(content[_HEADER.size : end].tobytes()), content, end

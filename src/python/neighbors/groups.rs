@@ -1,9 +1,8 @@
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1};
 use pyo3::prelude::*;
 
-use super::empty_vector;
 use crate::neighbors::groups;
-use crate::python::arrays::{SamplesArgument, empty_matrix};
+use crate::python::arrays::{SamplesArgument, empty_matrix, empty_vector};
 use crate::python::jobs;
 
 /// Each label's place among the classes, or -1, and how many have none. Both come as `width` bytes each.

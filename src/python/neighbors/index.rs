@@ -1,17 +1,13 @@
-use numpy::{Element, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1};
+use numpy::{Element, PyArrayMethods, PyReadonlyArray1};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 
-use super::empty_vector;
 use crate::matrix::{OwnedSamples, Samples};
 use crate::neighbors::{Algorithm, Index, Lists, Metric, Search, Sets};
-use crate::python::arrays::{SamplesArgument, empty_matrix};
+use crate::python::arrays::{Matrix, SamplesArgument, Vector, empty_matrix, empty_vector};
 use crate::python::jobs;
 use crate::runtime::{Job, Result};
-
-type Matrix<'py, T> = Bound<'py, PyArray2<T>>;
-type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
 enum Source {
     /// The caller's array, read in place.

@@ -4,10 +4,7 @@ mod groups;
 mod index;
 mod vote;
 
-use numpy::{Element, PyArray1, PyArrayMethods};
 use pyo3::prelude::*;
-
-use super::arrays::empty_matrix;
 
 pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<index::NeighborIndex>()?;
@@ -16,8 +13,4 @@ pub fn register(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(vote::vote_winners, module)?)?;
     module.add_function(wrap_pyfunction!(vote::vote_shares, module)?)?;
     module.add_function(wrap_pyfunction!(vote::vote_means, module)?)
-}
-
-pub fn empty_vector<T: Element>(py: Python<'_>, len: usize) -> PyResult<Bound<'_, PyArray1<T>>> {
-    empty_matrix(py, 1, len)?.reshape(len)
 }

@@ -1,9 +1,8 @@
 use numpy::{PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2};
 use pyo3::prelude::*;
 
-use super::empty_vector;
 use crate::neighbors::vote::Ballots;
-use crate::python::arrays::empty_matrix;
+use crate::python::arrays::{by_rows, empty_matrix, empty_vector};
 use crate::python::jobs;
 
 /// A vote reads a target from anywhere in memory, which costs as much as this many multiply-adds.
@@ -72,7 +71,7 @@ pub fn vote_means<'py>(
     targets: PyReadonlyArray2<f64>,
     threads: usize,
 ) -> PyResult<Bound<'py, PyArray2<f64>>> {
-    let (ballots, width, targets) = (ballots.view()?, targets.as_array().ncols(), targets.as_slice()?);
+    let (ballots, width, targets) = (ballots.view()?, targets.as_array().ncols(), by_rows(&targets)?);
     let means = empty_matrix(py, ballots.n_queries(), width)?;
     let mut borrowed = means.readwrite();
     let out = borrowed.as_slice_mut()?;

@@ -1,7 +1,5 @@
 //! Training and applying a multilayer perceptron, in the float type of its weights.
 
-use std::time::{Duration, Instant};
-
 use numpy::{
     Element, PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1,
     PyUntypedArrayMethods,
@@ -203,9 +201,7 @@ impl NetworkTrainer {
             }
             (name, rate, momentum, ..) => Rule::Momentum { rate, momentum, nesterov: name == "nesterov" },
         };
-        let deadline = Duration::try_from_secs_f64(seconds.max(0.0))
-            .ok()
-            .and_then(|left| Instant::now().checked_add(left));
+        let deadline = jobs::deadline_in(seconds);
         let measured = either!(&mut self.trainer, trainer => {
             let threads = if trainer.useful_threads(batch_size) > 1 { self.threads } else { 1 };
             let work = order.len().saturating_mul(trainer.n_parameters());

@@ -1,18 +1,14 @@
 //! The perceptron, the Hopfield network and the self-organising map.
 
 use numpy::{
-    PyArray1, PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1,
-    PyReadwriteArray2,
+    PyArray2, PyArrayMethods, PyReadonlyArray1, PyReadonlyArray2, PyReadwriteArray1, PyReadwriteArray2,
 };
 use pyo3::prelude::*;
 
 use crate::matrix::Samples;
 use crate::network::{self, Map, Perceptron, Schedule};
-use crate::python::arrays::{SamplesArgument, empty_matrix};
+use crate::python::arrays::{SamplesArgument, Vector, by_rows, by_rows_mut, empty_matrix, empty_vector};
 use crate::python::jobs;
-use crate::python::neighbors::empty_vector;
-
-type Vector<'py, T> = Bound<'py, PyArray1<T>>;
 
 /// Trains one unit per row of `parameters`, in place. Returns the epochs run and whether all units stopped.
 #[pyfunction]
@@ -54,7 +50,7 @@ pub fn train_perceptron(
     };
     let work = (4 * samples.n_stored() + 32 * samples.n_rows())
         .saturating_mul(parameters.as_array().nrows() * max_epochs.min(patience).min(16));
-    let parameters = parameters.as_slice_mut()?;
+    let parameters = by_rows_mut(&mut parameters)?;
     jobs::run(py, threads, work, progress, |job| perceptron.train(job, parameters))
 }
 
@@ -75,8 +71,8 @@ pub fn settle_hopfield(
     mut fields: PyReadwriteArray2<f64>,
     threads: usize,
 ) -> PyResult<()> {
-    let (couplings, order) = (couplings.as_slice()?, order.as_slice()?);
-    let (states, fields) = (states.as_slice_mut()?, fields.as_slice_mut()?);
+    let (couplings, order) = (by_rows(&couplings)?, order.as_slice()?);
+    let (states, fields) = (by_rows_mut(&mut states)?, by_rows_mut(&mut fields)?);
     jobs::run(py, threads, states.len().saturating_mul(order.len()), None, |job| {
         network::settle(job, couplings, order, states, fields)
     })
@@ -90,12 +86,12 @@ pub struct UnitMap(Map);
 impl UnitMap {
     #[new]
     fn new(units: PyReadonlyArray2<f64>) -> PyResult<Self> {
-        Ok(Self(Map::new(units.as_slice()?, units.as_array().ncols())?))
+        Ok(Self(Map::new(by_rows(&units)?, units.as_array().ncols())?))
     }
 
     /// Writes a row of weights per unit.
     fn save(&self, mut units: PyReadwriteArray2<f64>) -> PyResult<()> {
-        self.0.save(units.as_slice_mut()?);
+        self.0.save(by_rows_mut(&mut units)?);
         Ok(())
     }
 
