@@ -235,14 +235,14 @@ struct Input<'a> {
 }
 
 impl Input<'_> {
-    /// Has `write(values, encoded row, summary)` encode each sample.
+    /// Has `write(values, encoded row, summary)` encode each sample, and overwrite the whole row.
     fn dense<W: Lane, Summary: Send>(
         self,
         depth: usize,
         summaries: &mut [Summary],
         write: impl Fn(&[f64], &mut [W], &mut Summary) + Sync,
     ) -> Result<Buffer<W>> {
-        let mut values = Buffer::zeroed(self.indices.len() * depth)?;
+        let mut values = Buffer::unspecified(self.indices.len() * depth)?;
         fault_in(self.job, &mut values)?;
         let step = self.samples.rows_per_task();
         let tasks =
@@ -272,6 +272,7 @@ fn bytes<T>(input: Input, lattice: Lattice, sparse_rows: bool, norms: &mut [f64]
         |row, out: &mut [i32], moments| {
             macro_rules! write_as {
                 ($type:ty) => {{
+                    out[depth - 1] = 0;
                     let levels: &mut [$type] = bytemuck::cast_slice_mut(out);
                     for (level, value) in levels.iter_mut().zip(row) {
                         // Adding 2^52 leaves the nearest whole number in the low bits.

@@ -2,7 +2,7 @@
 
 use ndarray::{ArrayViewMut2, Axis};
 
-use super::evaluator::{ColumnSide, Evaluator, Plan};
+use super::evaluator::{Evaluator, Plan, RowSide};
 use super::leaf::Window;
 use super::symmetry::{MIRRORED_COST, mirror};
 use super::{Kernel, pieces};
@@ -58,8 +58,13 @@ impl Sides<'_> {
         let double = plan.evaluator::<f64>(shared);
         let in_double = |sides: Self, rows: &[u32], columns: &[u32], out: ArrayViewMut2<T>| {
             if !rows.is_empty() && !columns.is_empty() {
-                let packed = double.encode_and_pack(job, self.columns, columns)?;
-                sides.scatter(job, &double, rows, (&packed, columns), out)?;
+                sides.scatter(
+                    job,
+                    &double,
+                    rows,
+                    (double.encode(job, self.columns, columns)?, columns),
+                    out,
+                )?;
             }
             Ok(())
         };
@@ -73,8 +78,7 @@ impl Sides<'_> {
         if 4 * rough_columns.len() > columns.len() {
             return in_double(self, &rows, &columns, out);
         }
-        let packed = single.pack(job, &encoded, &columns)?;
-        let rough_rows = self.scatter(job, &single, &rows, (&packed, &columns), out.view_mut())?;
+        let rough_rows = self.scatter(job, &single, &rows, (encoded, &columns), out.view_mut())?;
         let patches = Self { symmetric: false, ..self };
         in_double(patches, &rough_rows, &columns, out.view_mut())?;
         in_double(patches, &rows, &rough_columns, out)
@@ -86,9 +90,11 @@ impl Sides<'_> {
         job: Job,
         evaluator: &Evaluator<U>,
         rows: &[u32],
-        (packed, columns): (&ColumnSide<U>, &[u32]),
+        (encoded, columns): (RowSide<U>, &[u32]),
         mut out: ArrayViewMut2<T>,
     ) -> Result<Vec<u32>> {
+        let packed = &evaluator.pack(job, &encoded, &job.indices(columns.len())?)?;
+        let all_rows = self.symmetric.then_some(encoded);
         let mirrored = self.symmetric && evaluator.cost() >= MIRRORED_COST;
         let (stride, height, is_whole) =
             (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
@@ -99,15 +105,18 @@ impl Sides<'_> {
             let (first, end) = (band * step, band * step + out.nrows());
             let position = |row| rows.partition_point(|&other| (other as usize) < row);
             let rows = &rows[position(first)..position(end)];
-            let encoded = evaluator.encode(job.shared_if(false), self.rows, rows)?;
+            let (encoded, offset) = match &all_rows {
+                Some(encoded) => (encoded, first),
+                None => (&evaluator.encode(job, self.rows, rows)?, 0),
+            };
             let mut block = Buffer::zeroed(height.min(rows.len()) * stride)?;
             let width = if mirrored { end.next_multiple_of(evaluator.strip(1)) } else { usize::MAX };
             for strip in pieces(0..width.min(columns.len()), stride) {
                 job.check()?;
                 for part in pieces(0..rows.len(), height) {
-                    let window =
-                        Window { rows: part.clone(), columns: strip.clone(), out: &mut block, stride };
-                    evaluator.fill(&encoded, packed, window);
+                    let places = offset + part.start..offset + part.end;
+                    let window = Window { rows: places, columns: strip.clone(), out: &mut block, stride };
+                    evaluator.fill(encoded, packed, window);
                     for (&row, values) in rows[part].iter().zip(block.chunks(stride)) {
                         let mut line = out.row_mut(row as usize - first);
                         if let Some(line) = line.as_slice_mut().filter(|_| is_whole) {
@@ -120,8 +129,9 @@ impl Sides<'_> {
                     }
                 }
             }
-            let is_rough =
-                |&(position, _): &(usize, u32)| evaluator.precision(&encoded, position).roughness > SMOOTH;
+            let is_rough = |&(position, _): &(usize, u32)| {
+                evaluator.precision(encoded, offset + position).roughness > SMOOTH
+            };
             Ok(rows.iter().copied().enumerate().filter(is_rough).map(|(_, row)| row).collect::<Vec<_>>())
         })?;
         if mirrored {

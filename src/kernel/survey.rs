@@ -2,7 +2,7 @@
 //!
 //! It depends on their values and never on their storage, so dense and CSR input give the same bits.
 
-use crate::matrix::Samples;
+use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
 use crate::simd::{Path, lanes, largest_byte, load, splat};
@@ -16,6 +16,7 @@ const WIDE: usize = 512;
 const WIDE_DENSITY: f64 = 1.0 / 32.0;
 /// Bytes gain nothing on fewer features, and their sums could overflow on more.
 const LATTICE_FEATURES: std::ops::RangeInclusive<usize> = 12..=32_000;
+const LATTICE_GLANCE: usize = 2048;
 /// A lattice is of use only if it is as close as float32 would be.
 const LOOSEST_LATTICE: f64 = 2.0 * f32::EPSILON as f64;
 
@@ -77,10 +78,11 @@ impl Survey {
             about_centre: Spread::default(),
         };
         if n_features <= WIDE || survey.nonzeros >= WIDE_DENSITY * n_features as f64 {
-            let mut scratch = vec![0.0; n_features];
-            let mut values = Vec::with_capacity(count * n_features);
-            probes().for_each(|row| values.extend_from_slice(row.to_dense(&mut scratch)));
-            survey.centre = Some(centre(&values, n_features));
+            let (mut scratch, mut values) = (vec![0.0; n_features], Buffer::unspecified(count * n_features)?);
+            vectorized!(|_| for (row, values) in probes().zip(values.chunks_mut(n_features.max(1))) {
+                values.copy_from_slice(row.to_dense(&mut scratch));
+            });
+            survey.centre = Some(vectorized!(|_| centre(&values, n_features)));
             if count > 0 && weights.is_none() && LATTICE_FEATURES.contains(&n_features) {
                 survey.lattice = Lattice::guess(&values);
             }
@@ -138,6 +140,7 @@ impl Survey {
     }
 }
 
+#[inline(always)]
 fn centre(rows: &[f64], n_features: usize) -> Vec<f64> {
     let mut centre = vec![0.0; n_features];
     // Summing differences from the first row leaves a constant column exact.
@@ -179,7 +182,8 @@ impl Lattice {
         if self.top <= largest_byte(Path::current()) { 4 } else { 2 }
     }
 
-    fn guess(values: &[f64]) -> Option<Self> {
+    /// The least and the greatest value, and the steps between them if the second least is one step up.
+    fn span(values: &[f64]) -> (f64, f64, f64) {
         let (low, high, least) = vectorized!(|simd| {
             let (lanes, infinite) = (lanes::<_, f64>(simd), splat(simd, f64::INFINITY));
             let (mut low, mut high, mut least) = (infinite, -infinite, infinite);
@@ -194,7 +198,15 @@ impl Lattice {
             }
             (low, high.reduce_max(), least.reduce_min())
         });
-        let levels = ((high - low) / least).round();
+        (low, high, ((high - low) / least).round())
+    }
+
+    fn guess(values: &[f64]) -> Option<Self> {
+        // Part of a lattice has no more steps than the whole, so a glance rules most data out.
+        if Self::span(&values[..values.len().min(LATTICE_GLANCE)]).2 > 256.0 {
+            return None;
+        }
+        let (low, high, levels) = Self::span(values);
         let quick = largest_byte(Path::current());
         let top = if levels <= f64::from(quick) { quick } else { u8::MAX };
         let lattice = Self { low, step: (high - low) / levels, top, residual: 0.0 };

@@ -20,15 +20,25 @@ pub struct Buffer<T> {
 
 impl<T: Pod> Buffer<T> {
     pub fn zeroed(len: usize) -> Result<Self> {
+        Self::new(len, true)
+    }
+
+    /// For a caller that overwrites every value.
+    pub fn unspecified(len: usize) -> Result<Self> {
+        Self::new(len, false)
+    }
+
+    fn new(len: usize, zeroed: bool) -> Result<Self> {
         let bytes = len.saturating_mul(size_of::<T>());
         if bytes < MAPPED {
             return Ok(Self::on_heap(zeros(len + CACHE_LINE / size_of::<T>())?, len));
         }
         let mut pages = match Pages::reused(bytes) {
-            Some(mut pages) => {
+            Some(mut pages) if zeroed => {
                 pages.bytes_mut()[..bytes].fill(0);
                 pages
             }
+            Some(pages) => pages,
             None => Pages::fresh(bytes)?,
         };
         pages.resident = pages.resident.max(bytes);

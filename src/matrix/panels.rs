@@ -28,14 +28,30 @@ impl<W: Lane> Panels<W> {
         depth: usize,
         write: impl Fn(usize, &mut [Line<W>]) + Sync,
     ) -> Result<Self> {
-        let mut panels = Self::zeroed(len, depth)?;
+        Self::build_over(job, len, depth, false, write)
+    }
+
+    /// As [`Self::build`]. Full panels are not zeroed if `write` overwrites them.
+    pub fn build_over(
+        job: Job,
+        len: usize,
+        depth: usize,
+        overwrites: bool,
+        write: impl Fn(usize, &mut [Line<W>]) + Sync,
+    ) -> Result<Self> {
+        let size = len.next_multiple_of(PANEL).saturating_mul(depth);
+        let mut panels = Self { values: Buffer::unspecified(size)?, len, depth };
         fault_in(job, &mut panels.values)?;
         let depth = depth.max(1);
         let per_task = TASK.div_ceil(PANEL * depth);
         let tasks = panels.values.as_chunks_mut().0.chunks_mut(per_task * depth).enumerate();
         job.for_each(tasks, |(task, lines)| {
             for (index, panel) in lines.chunks_mut(depth).enumerate() {
-                write((task * per_task + index) * PANEL, panel);
+                let first = (task * per_task + index) * PANEL;
+                if !overwrites || first + PANEL > len {
+                    panel.fill([W::default(); PANEL]);
+                }
+                write(first, panel);
             }
             Ok(())
         })?;
@@ -49,7 +65,7 @@ impl<W: Lane> Panels<W> {
         depth: usize,
         row: impl Fn(usize) -> &'a [W] + Sync,
     ) -> Result<Self> {
-        Self::build(job, len, depth, |first, panel| {
+        Self::build_over(job, len, depth, true, |first, panel| {
             let rows: [&[W]; PANEL] =
                 std::array::from_fn(|i| if first + i < len { row(first + i) } else { &[] });
             Self::write_rows(&rows[..PANEL.min(len - first)], panel);

@@ -18,7 +18,7 @@ impl<W: Lane> Rows<W> {
     pub fn select(&self, indices: &[u32]) -> Result<Self> {
         Ok(match *self {
             Self::Dense { ref values, depth } => {
-                let mut chosen = Buffer::zeroed(indices.len() * depth)?;
+                let mut chosen = Buffer::unspecified(indices.len() * depth)?;
                 for (row, &index) in chosen.chunks_exact_mut(depth).zip(indices) {
                     row.copy_from_slice(&values[index as usize * depth..][..depth]);
                 }
@@ -36,7 +36,7 @@ impl<W: Lane> Rows<W> {
         adjust: impl Fn(&mut [Line<W>]) + Sync,
     ) -> Result<Panels<W>> {
         let (&Self::Dense { depth, .. } | &Self::Sparse { depth, .. }) = self;
-        Panels::build(job, indices.len(), depth, |first, panel| {
+        Panels::build_over(job, indices.len(), depth, matches!(self, Self::Dense { .. }), |first, panel| {
             let indices = &indices[first..indices.len().min(first + PANEL)];
             match self {
                 Self::Dense { values, .. } => {
