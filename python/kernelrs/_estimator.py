@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from kernelrs import _core
 from kernelrs._parameters import Rule, check_parameters
 
 _VERSION_KEY = "_kernelrs_state_version"
@@ -38,6 +40,43 @@ def all_or_nothing(estimator: object) -> Iterator[None]:
             del _fitters[key]
 
 
+class _Slot:
+    """The handle, and a checksum of each of its sources that has been handed out and could be edited."""
+
+    def __init__(self) -> None:
+        self.handle: Any = None
+        self.checksums: dict[str, int] = {}
+
+
+class _Source:
+    """A fitted array that the handle copies. Checking it on every call would cost as much as a one-row
+    prediction, so that begins once somebody has it."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __get__(self, model: Any, kind: type | None = None) -> Any:
+        attributes = {} if model is None else vars(model)
+        if self.name not in attributes:
+            raise AttributeError(f"{(kind or type(model)).__name__!r} object has no attribute {self.name!r}")
+        slot = attributes.get("_slot")
+        if slot and self.name not in slot.checksums and id(model) not in _fitters:
+            slot.checksums = slot.checksums | {self.name: _checksum(attributes[self.name])}
+        return attributes[self.name]
+
+    def __set__(self, model: Any, value: Any) -> None:
+        vars(model)[self.name] = value
+
+    def __delete__(self, model: Any) -> None:
+        del vars(model)[self.name]
+
+
+def _checksum(source: Any) -> int:
+    values = getattr(source, "data", None) if sp.issparse(source) else source
+    is_plain = isinstance(values, np.ndarray) and not values.dtype.hasobject
+    return _core.crc32([np.ascontiguousarray(values.ravel("K")).view(np.uint8)]) if is_plain else 0
+
+
 class Estimator(BaseEstimator):
     """Saved state is plain arrays and a version. The Rust object that predicts is rebuilt from them."""
 
@@ -45,6 +84,13 @@ class Estimator(BaseEstimator):
     _state_version: ClassVar[int] = 1
     # Fitted arrays that users may replace by longer or shorter ones, and the axis along which.
     _resizable: ClassVar[Mapping[str, int]] = {}
+    # The public arrays from which the handle is built.
+    _sources: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        for name in vars(cls).get("_sources", ()):
+            setattr(cls, name, _Source(name))
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
@@ -52,12 +98,14 @@ class Estimator(BaseEstimator):
         check_parameters(self, self._rules)
         with all_or_nothing(self):
             yield
-            self._handle_slot: list[Any] = []
+            self._drop_handle()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name[-1] == "_" and id(self) not in _fitters and "_handle_slot" in self.__dict__:
+        if name[-1] == "_" and id(self) not in _fitters and "_slot" in self.__dict__:
             self._check_edit(name, value)
-            self._handle_slot = []
+            watched = dict.fromkeys([*self._slot.checksums, *({name} & set(self._sources))], 0)
+            self._drop_handle()
+            self._slot.checksums = watched
         object.__setattr__(self, name, value)
 
     def _check_edit(self, name: str, value: Any) -> None:
@@ -80,14 +128,19 @@ class Estimator(BaseEstimator):
 
     def _handle(self) -> Any:
         """Built on first use, in a slot, since predicting must not change the estimator's attributes."""
-        slot = getattr(self, "_handle_slot", [])
-        if not slot:
+        slot = self.__dict__.get("_slot") or _Slot()
+        checksums = slot.checksums and {name: _checksum(vars(self).get(name)) for name in slot.checksums}
+        if slot.handle is None or checksums != slot.checksums:
             check_is_fitted(self)
-            slot.append(self._build_handle())
-        return slot[0]
+            # Building reads the sources, but hands none out.
+            slot.handle, slot.checksums = self._build_handle(), checksums
+        return slot.handle
+
+    def _drop_handle(self) -> None:
+        self._slot = _Slot()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_handle_slot"}
+        state = {name: value for name, value in vars(self).items() if name != "_slot"}
         return state | {_VERSION_KEY: self._state_version}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -98,4 +151,4 @@ class Estimator(BaseEstimator):
                 f"This {type(self).__name__} was saved with state version {version}, and this release of "
                 f"kernelrs reads version {self._state_version}. Upgrade kernelrs to load it."
             )
-        self.__dict__.update(state, _handle_slot=[])
+        self.__dict__.update(state, _slot=_Slot())

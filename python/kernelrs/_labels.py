@@ -17,7 +17,11 @@ _SURVEYED = 1024
 def encode_labels(y: NDArray[Any], n_jobs: int | None = None) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The sorted classes, and each label's position among them."""
     if y.dtype.kind not in "iubUf":
-        check_classification_targets(y)
+        try:
+            check_classification_targets(y)
+        except TypeError as error:
+            kinds = ", ".join(sorted({type(label).__name__ for label in y}))
+            raise ValueError(f"Input y contains NaN, or labels of mixed types: {kinds}.") from error
     classes = np.unique(y[:: len(y) // _SURVEYED + 1])
     places, is_complete = _look_up(classes, y, n_jobs)
     if not is_complete:

@@ -112,6 +112,15 @@ def _packed(values: ArrayLike, dtype: type[np.generic]) -> NDArray[Any]:
     return array if array.flags.aligned else array.copy()
 
 
+def is_single(given: MatrixLike, converted: Matrix) -> bool:
+    """Narrow integers and float16 are read as float32, but call for a float64 result, as in scikit-learn."""
+    if converted.dtype != np.float32:
+        return False
+    if hasattr(given, "iloc"):
+        given = check_array(given.iloc[:1], **_CHECKS)
+    return bool(getattr(given, "dtype", np.float32) == np.float32)
+
+
 def to_dense(X: Any) -> Any:
     return X.toarray() if hasattr(X, "toarray") else X
 

@@ -175,3 +175,12 @@ def test_a_bad_c_is_named(C):
 @parametrize_with_checks([LSSVC(), LSSVR(), LSSVR(n_basis=200)])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+def test_an_assigned_intercept_moves_the_predictions(kernel):
+    samples = np.random.default_rng(0).normal(5, size=(30, 3))
+    model = LSSVR(kernel=kernel).fit(samples, samples[:, 0])
+    expected = model.predict(samples) + 2
+    model.intercept_ = model.intercept_ + 2
+    assert_allclose(model.predict(samples), expected)

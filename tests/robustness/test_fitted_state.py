@@ -130,15 +130,20 @@ def test_a_layer_of_the_wrong_shape(name, attribute):
 
 
 @every_estimator()
-def test_an_edit_counts_whether_or_not_the_model_was_used(name):
+@pytest.mark.parametrize("edit", ["assigned", "in place", "through an earlier reference"])
+def test_an_edit_counts_whether_or_not_the_model_was_used(name, edit):
     X, y, queries = problem(name)
     original = fit(make(name), X, y)
     for attribute, array in public_arrays(original).items():
         if array.dtype.kind == "f":
             fresh, used = copy.deepcopy(original), copy.deepcopy(original)
+            held = getattr(used, attribute) if "reference" in edit else None
             answers(used, queries)
-            for model in (fresh, used):
-                setattr(model, attribute, array * 0.75)
+            setattr(fresh, attribute, array * 0.75)
+            if edit == "assigned":
+                setattr(used, attribute, array * 0.75)
+            else:
+                (getattr(used, attribute) if held is None else held)[...] *= 0.75
             assert_same(answers(used, queries), answers(fresh, queries), context=attribute)
 
 

@@ -2,8 +2,20 @@
 
 import numpy as np
 import pandas as pd
+import pytest
 import scipy.sparse as sp
-from subjects import METHODS, answers, assert_same, every_estimator, fit, make, problem, takes_weights
+from sklearn.base import is_classifier
+from sklearn.utils import get_tags
+from subjects import (
+    METHODS,
+    answers,
+    assert_same,
+    every_estimator,
+    fit,
+    make,
+    problem,
+    takes_weights,
+)
 
 
 def read_only(array):
@@ -71,3 +83,33 @@ def test_sparse_layouts(name):
     for layout, store in SPARSE.items():
         model = fit(make(name, **settings), store(X), y)
         assert_same(answers(model, store(queries), methods), expected, 1e-6, layout)
+
+
+@every_estimator(lambda name: get_tags(make(name)).input_tags.sparse)
+def test_a_frame_of_sparse_columns(name):
+    X, y, queries = problem(name)
+    X_frame, queries_frame = (pd.DataFrame(A).astype(pd.SparseDtype(float, 0)) for A in (X, queries))
+    methods = [method for method in METHODS if (name, method) != ("PCA", "score_samples")]
+    expected = answers(fit(make(name, n_components=1), sp.csr_array(X), y), sp.csr_array(queries), methods)
+    assert_same(answers(fit(make(name, n_components=1), X_frame, y), queries_frame, methods), expected, 1e-6)
+
+
+@pytest.mark.parametrize("name", ["PCA", "KernelPCA", "MLPRegressor"])
+@pytest.mark.parametrize("kind", [np.uint8, np.float16, np.float32])
+@pytest.mark.parametrize("form", [np.asarray, pd.DataFrame])
+def test_only_float32_gives_float32(name, kind, form):
+    X, y, _ = problem(name)
+    X = form((abs(X) * 9).astype(kind))
+    [result] = answers(fit(make(name), X, y), X, ["predict", "transform"]).values()
+    assert result.dtype == (np.float32 if kind is np.float32 else np.float64)
+
+
+# A search's labels go to scikit-learn's splitter first.
+@every_estimator(lambda name: is_classifier(make(name)) and "Search" not in name)
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+def test_a_missing_label_is_named(name, missing):
+    X, y, _ = problem(name)
+    labels = np.array(["no", "yes"], object)[y]
+    labels[7] = missing
+    with pytest.raises(ValueError, match=r"NaN|missing"):
+        fit(make(name), X, labels)

@@ -43,6 +43,7 @@ def choose_by_loo(path: Path) -> tuple[int, Doubles]:
 
 
 class KernelModel(Estimator):
+    _sources: ClassVar[tuple[str, ...]] = ("support_", "support_vectors_", "dual_coef_")
     _rules: ClassVar = {
         "kernel": KERNEL,
         "degree": rules.NON_NEGATIVE,

@@ -48,6 +48,7 @@ class GaussianBayes(BayesRule):
         The columns that the densities cover. Constant and redundant columns are left out.
     """
 
+    _sources = ("means_", "features_")
     _rules: ClassVar = {
         "covariance_type": rules.one_of("full", "tied", "diag", "spherical"),
         "shrinkage": covariance.SHRINKAGE,

@@ -15,9 +15,8 @@ from kernelrs._algebra.ridge import factorise
 from kernelrs._estimator import Estimator
 from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, validate_samples
+from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, is_single, validate_samples
 from kernelrs.decomposition._spectrum import centred_eigenpairs, require_range
-from kernelrs.kernels._base import is_single
 from kernelrs.kernels._bound import BoundKernel, Product
 from kernelrs.kernels._leaves import GAMMA, numeric_gamma
 from kernelrs.kernels._names import KERNEL, is_plain_callable, is_precomputed
@@ -79,6 +78,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
         These two define the inverse transform, if it was fitted.
     """
 
+    _sources = ("eigenvalues_", "eigenvectors_", "X_fit_")
     _rules: ClassVar = {
         "n_components": rules.NONE | rules.integer(1),
         "kernel": KERNEL,

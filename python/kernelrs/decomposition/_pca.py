@@ -21,9 +21,8 @@ from kernelrs._algebra.lanczos import dense_eigenpairs
 from kernelrs._estimator import Estimator
 from kernelrs._memory import require_square_matrices
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, validate_samples
+from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, is_single, validate_samples
 from kernelrs.decomposition._spectrum import OUT_OF_RANGE, require_range
-from kernelrs.kernels._base import is_single
 from kernelrs.kernels._bound import bands, finite_samples, linear_product
 
 _ROWS_SURVEYED = 64
@@ -76,6 +75,8 @@ class PCA(decomposition.PCA, Estimator):
         if not hasattr(self, "components_"):
             check_is_fitted(self)
         samples = _typed(X, validate_samples(self, X, reset=False))
+        if sp.issparse(samples):
+            return super().transform(X)
         axes = self.components_.T
         if self.whiten:
             axes = axes / np.maximum(np.sqrt(self.explained_variance_), np.finfo(axes.dtype).eps)
@@ -98,6 +99,9 @@ class PCA(decomposition.PCA, Estimator):
                 samples = _typed(X, as_matrix(X))
                 return parents_fit(samples.astype(np.float64) if _offset_matters(samples) else samples)
             samples = _typed(X, validate_samples(self, X, reset=True))
+            # A frame of sparse columns.
+            if sp.issparse(samples):
+                return parents_fit(X)
             if solver := self._exact_solver(*samples.shape):
                 return self._fit_exactly(finite_samples(samples, thread_count(None)), solver)
             if not _offset_matters(samples):

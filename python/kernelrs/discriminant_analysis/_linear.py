@@ -56,6 +56,7 @@ class FisherDiscriminant(Discriminant, Estimator):
         The linear decision function. With more than two classes, "weighted" keeps that of "midpoint" here.
     """
 
+    _sources = ("coef_", "intercept_", "scalings_", "xbar_")
     _rules: ClassVar = {
         "n_components": rules.NONE | rules.integer(1),
         "threshold": rules.one_of("bayes", "midpoint", "weighted"),

@@ -11,7 +11,7 @@ from sklearn.base import BaseEstimator
 from kernelrs import _core
 from kernelrs._parameters import NON_NEGATIVE, Rule, check_parameters, instance_of
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, to_core
+from kernelrs._validation import Doubles, Matrix, MatrixLike, as_matrix, is_single, to_core
 
 
 class Kernel(BaseEstimator):
@@ -75,11 +75,6 @@ class Kernel(BaseEstimator):
         return Scaled(self, other) if isinstance(other, Real | float | int) else NotImplemented
 
     __rmul__ = __mul__
-
-
-def is_single(given: MatrixLike, converted: Matrix) -> bool:
-    """Small integers are read as float32, but call for a float64 result."""
-    return bool(converted.dtype == np.float32 and getattr(getattr(given, "dtype", None), "kind", "f") == "f")
 
 
 class _Pair(Kernel):

@@ -83,6 +83,7 @@ class SelfOrganizingMap(
     feature_names_in_ : ndarray of str, if the samples had named columns
     """
 
+    _sources = ("cluster_centers_",)
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "grid": COUNT | PAIR,
         "algorithm": rules.one_of("online", "batch"),

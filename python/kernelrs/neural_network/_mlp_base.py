@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.callback import with_callbacks
 from sklearn.utils import check_random_state
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import _core
 from kernelrs import _parameters as rules
@@ -20,6 +20,7 @@ from kernelrs._threads import thread_count
 from kernelrs._validation import (
     Matrix,
     MatrixLike,
+    is_single,
     to_core,
     validate_samples,
     validate_weights,
@@ -197,7 +198,9 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
         random = check_random_state(self.random_state)
         if is_new:
             self._initialize(
-                [samples.shape[1], *self._hidden_widths(), n_outputs], _float_type(X, samples), random
+                [samples.shape[1], *self._hidden_widths(), n_outputs],
+                np.float32 if is_single(X, samples) else np.float64,
+                random,
             )
         elif [len(biases) for biases in self.intercepts_] != [*self._hidden_widths(), n_outputs]:
             raise ValueError(
@@ -330,10 +333,3 @@ class MultilayerPerceptron(ProgressMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
-
-
-def _float_type(X: MatrixLike, samples: Matrix) -> type:
-    """Narrow integers reach the core as float32, but train in float64 as they do in scikit-learn."""
-    if samples.dtype == np.float32 and hasattr(X, "iloc"):
-        X = check_array(X.iloc[:1], accept_sparse=True, dtype=[np.float64, np.float32])
-    return np.float32 if samples.dtype == getattr(X, "dtype", np.float32) == np.float32 else np.float64

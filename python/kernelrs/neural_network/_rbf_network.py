@@ -57,6 +57,7 @@ DOCUMENTED = documented(
 
 
 class RBFNetwork(Estimator):
+    _sources = ("centers_", "coef_")
     _rules: ClassVar[dict[str, rules.Rule]] = {
         "n_centers": rules.integer(1),
         "centers": rules.one_of("kmeans", "sample") | ARRAY_LIKE,

@@ -84,6 +84,7 @@ def pair_number(own: NDArray[Any], other: NDArray[Any], n_classes: int) -> NDArr
 
 
 class BaseSVM(ProgressMixin, Estimator):
+    _sources = ("support_", "support_vectors_", "dual_coef_", "intercept_")
     _rules: ClassVar[Mapping[str, rules.Rule]] = {
         "kernel": KERNEL,
         "degree": rules.integer(0),

@@ -163,7 +163,7 @@ class CentralSVC(BaseSVC):
         random: Any,
     ) -> NDArray[np.intp]:
         """Cuts each cluster that has a violator along the margin, and across a random direction."""
-        self._handle_slot = []
+        self._drop_handle()
         margins = margins_of(self._own_decisions(X, labels), labels)
         too_small = (margins < 1 - self.tol) & (sizes < (1 - 1e-9) * bounds)
         matters = (

@@ -38,6 +38,7 @@ def _has_few_features(bound: BoundKernel) -> bool:
 
 
 class _LeastSquaresSvm(KernelModel):
+    _sources = (*KernelModel._sources, "intercept_")
     _rules: ClassVar = KernelModel._rules | {"C": CANDIDATES}
     _primal: Doubles
 
@@ -129,7 +130,7 @@ class _LeastSquaresSvm(KernelModel):
     def _keep(self, bound: BoundKernel, coefficients: Doubles, offsets: Doubles) -> None:
         if not np.isfinite(coefficients).all():
             raise ValueError("The solution overflows. Scale the data and the weights, or lower C.")
-        self._offsets = self.intercept_ = offsets
+        self._offsets, self.intercept_ = offsets, offsets.copy()
         if self._weights is not None and _has_few_features(bound):
             self._primal = coefficients
             residuals = self._targets[self.support_] - bound.basis @ coefficients - offsets
@@ -145,9 +146,15 @@ class _LeastSquaresSvm(KernelModel):
         return super()._bound().centred()
 
     def _build_handle(self) -> Product:
-        if not isinstance(self.kernel_, Linear):
-            return super()._build_handle()
-        return linear_product(self._primal, origin=self._bound().origin)
+        is_linear = isinstance(self.kernel_, Linear)
+        origin = self._bound().origin if is_linear else None
+        product = linear_product(self._primal, origin=origin) if is_linear else super()._build_handle()
+        # `_offsets` are about the origin and keep more digits, so `intercept_` counts only if it was edited.
+        fitted = self._offsets if origin is None else self._offsets - origin @ self._primal
+        if np.allclose(self.intercept_, fitted, rtol=1e-12, atol=0):
+            return product
+        edit = self.intercept_ - fitted
+        return lambda X, threads: product(X, threads) + edit
 
     def _shaped(self, outputs: Doubles) -> Doubles:
         raise NotImplementedError

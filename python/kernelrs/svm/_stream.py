@@ -84,12 +84,12 @@ class StreamSVC(BaseSVC):
 
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
-        coefficients, handle = getattr(self, "dual_coef_", None), getattr(self, "_handle_slot", [])
+        coefficients, slot = vars(self).get("dual_coef_"), vars(self).get("_slot")
         try:
             with super()._fitting():
                 yield
-            if self.dual_coef_ is coefficients:
-                self._handle_slot = handle
+            if slot and vars(self)["dual_coef_"] is coefficients:
+                self._slot = slot
         except BaseException:
             # The updater remembers rows by key, and a call that fails gives its keys back.
             if hasattr(self, "_updater"):
@@ -206,7 +206,8 @@ class StreamSVC(BaseSVC):
             movable=movable,
             threads=thread_count(self.n_jobs),
         )
-        self._intercepts, self._handle_slot = np.array(intercepts), []
+        self._intercepts = np.array(intercepts)
+        self._drop_handle()
         self._adopt(fit, rows.X, formulation)
         if self._function_basis is not None:
             self._function_basis = rows.X[self.support_] if len(self.support_) else 0 * rows.X[:1]
