@@ -15,19 +15,22 @@ import time
 import warnings
 from pathlib import Path
 
+import blocks
 import criteria
 import estimators
 import functions
 import inputs
 import kernel_matrices
+import pictures
 import report
 from threadpoolctl import threadpool_limits
 
 import kernelrs
 
-SUBJECTS = {s.name: s for part in (estimators, kernel_matrices, criteria, functions) for s in part.SUBJECTS}
-# The plots' time is Matplotlib's, scale.py times the cluster, and "commands" is the command line.
-UNTIMED_PACKAGES = {"plot", "distributed", "cli"}
+PARTS = (estimators, kernel_matrices, criteria, functions, pictures, blocks)
+SUBJECTS = {subject.name: subject for part in PARTS for subject in part.SUBJECTS}
+# It is timed as "commands".
+UNTIMED_PACKAGES = {"cli"}
 # `save` and `load` are timed with each estimator. The others compute nothing.
 UNTIMED_NAMES = {"save", "load", "read_metadata", "Kernel", "Comparison", "Result", "Trial"}
 UNFINISHED = 3

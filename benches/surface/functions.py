@@ -1,7 +1,9 @@
 """Neighbour graphs, files, and the command line with its start-up."""
 
+import compileall
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -75,6 +77,8 @@ def commands(is_ours):
         def first_row(text):
             return sample([float(pair.partition(":")[2]) for pair in text.partition("\n")[0].split()[1:]])
 
+        # As pip does when it installs.
+        compileall.compile_dir(Path(io.__file__).parents[1], quiet=1)
         io.write_libsvm(DATA, data.X, data.y)
         io.write_libsvm(TEST, data.X_test, data.y_test)
         yield Call("scale", command("scale", DATA), first_row)

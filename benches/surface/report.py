@@ -15,6 +15,7 @@ KINDS = {
     "one row": ("one row",),
     "pickle": ("pickle",),
     "save": ("save", "write"),
+    "replace": ("replace",),
     "load": ("load", "read"),
 }
 

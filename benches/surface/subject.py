@@ -1,6 +1,7 @@
 """What is timed: a subject has contestants, and each contestant makes the same calls."""
 
 import functools
+import itertools
 import pickle
 import pkgutil
 import tempfile
@@ -122,5 +123,10 @@ def _storing(model, is_ours, behaves_alike):
     save, load = (find(OURS, "io.save"), find(OURS, "io.load")) if is_ours else (joblib.dump, joblib.load)
     path = FOLDER / "model.krs"
     yield Call("pickle", lambda: pickle.loads(pickle.dumps(model, 5)), lambda m: {"right": behaves_alike(m)})
-    yield Call("save", lambda: save(model, path), lambda _: {})
+    drafts = (FOLDER / f"{number}.krs" for number in itertools.count())
+    yield Call("save", lambda: save(model, next(drafts)), lambda _: {})
+    for written in FOLDER.glob("*.krs"):
+        written.unlink()
+    save(model, path)
+    yield Call("replace", lambda: save(model, path), lambda _: {})
     yield Call("load", lambda: load(path), lambda copy: {"right": behaves_alike(copy)})

@@ -2,7 +2,7 @@
 
 import sys
 
-from kernelrs.cli import main
+from kernelrs.cli import program
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(program())

@@ -73,8 +73,9 @@ class _Source:
 
 def _checksum(source: Any) -> int:
     values = getattr(source, "data", None) if sp.issparse(source) else source
-    is_plain = isinstance(values, np.ndarray) and not values.dtype.hasobject
-    return _core.crc32([np.ascontiguousarray(values.ravel("K")).view(np.uint8)]) if is_plain else 0
+    if not isinstance(values, np.ndarray) or values.dtype.hasobject:
+        return 0
+    return _core.crc32([np.ascontiguousarray(values.ravel("K")).view(np.uint8)])
 
 
 class Estimator(BaseEstimator):

@@ -1,5 +1,7 @@
 //! The forms in which samples meet the tile, and the choice among them.
 
+use std::ops::Range;
+
 use super::function::{Arithmetic, Leaf, Measure, Precision};
 use super::gather;
 use super::survey::{Lattice, Survey};
@@ -144,8 +146,19 @@ impl Frame {
     }
 
     pub fn encode<T: Real>(&self, job: Job, samples: Samples, indices: &[u32]) -> Result<Encoded<T>> {
+        self.encode_slab(job, samples, indices, 0..samples.n_features())
+    }
+
+    /// Only dense floats can be encoded for less than all the features.
+    pub(super) fn encode_slab<T: Real>(
+        &self,
+        job: Job,
+        samples: Samples,
+        indices: &[u32],
+        features: Range<usize>,
+    ) -> Result<Encoded<T>> {
         let mut norms = job.collect(indices.len(), |_| 0.0)?;
-        let input = Input { job, samples, indices };
+        let input = Input { job, samples, indices, features: &features };
         let values = match self.layout {
             Layout::Dense => Values::Floats(self.dense_floats(input, &mut norms)?),
             Layout::SparseRows | Layout::Wide => Values::Floats(self.sparse_floats(input, &mut norms)?),
@@ -155,9 +168,11 @@ impl Frame {
     }
 
     fn dense_floats<T: Real>(&self, input: Input, norms: &mut [f64]) -> Result<Rows<T>> {
-        let depth = input.samples.n_features();
+        let depth = input.features.len();
         let zeros = vec![0.0; depth];
-        let (centre, scales) = (self.centre.as_ref().unwrap_or(&zeros), self.scales.as_deref());
+        let [centre, scales] =
+            [&self.centre, &self.scales].map(|values| Some(&values.as_ref()?[input.features.clone()]));
+        let centre = centre.unwrap_or(&zeros);
         let values = input.dense(
             depth,
             norms,
@@ -232,6 +247,7 @@ struct Input<'a> {
     job: Job<'a>,
     samples: Samples<'a>,
     indices: &'a [u32],
+    features: &'a Range<usize>,
 }
 
 impl Input<'_> {
@@ -248,12 +264,16 @@ impl Input<'_> {
         let tasks =
             self.indices.chunks(step).zip(values.chunks_mut(step * depth)).zip(summaries.chunks_mut(step));
         self.job.for_each(tasks, |((indices, values), summaries)| {
-            let mut scratch = vec![0.0; self.samples.n_features()];
+            let mut scratch = vec![0.0; self.features.len()];
             vectorized!(|_| {
                 for ((&index, out), summary) in
                     indices.iter().zip(values.chunks_exact_mut(depth)).zip(summaries)
                 {
-                    write(self.samples.row(index as usize).to_dense(&mut scratch), out, summary);
+                    write(
+                        self.samples.row(index as usize).slab(self.features.start, &mut scratch),
+                        out,
+                        summary,
+                    );
                 }
             });
             Ok(())

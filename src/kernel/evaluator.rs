@@ -149,6 +149,11 @@ impl<T: Real> Evaluator<T> {
         self.frames[0].centre.as_deref()
     }
 
+    /// The frame, if the kernel is one leaf on the samples as they are.
+    pub(super) fn sole_frame(&self) -> Option<&Frame> {
+        (matches!(self.formula, Formula::Leaf(_)) && self.maps[0].is_empty()).then(|| &self.frames[0])
+    }
+
     pub fn fill(&self, rows: &RowSide<T>, columns: &ColumnSide<T>, mut window: Window<T>) {
         self.evaluate(&self.formula, rows, columns, &mut window);
     }

@@ -258,6 +258,12 @@ impl Kernel {
         self.maps.iter().any(|chain| !chain.is_empty())
     }
 
+    /// If it has a single leaf and maps for it: those, and the kernel on their features.
+    pub(super) fn after_its_maps(&self) -> Option<(&Chain, Self)> {
+        let [chain] = &self.maps[..] else { return None };
+        (!chain.is_empty()).then(|| (chain, Self { maps: vec![Chain::new()], ..self.clone() }))
+    }
+
     pub fn is_linear(&self) -> bool {
         !self.is_mapped() && matches!((&self.formula, &self.leaves[..]), (Formula::Leaf(_), [Leaf::Linear]))
     }

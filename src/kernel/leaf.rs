@@ -130,11 +130,8 @@ impl Frame {
         }
         let unit =
             if let Layout::Bytes { lattice, .. } = self.layout { lattice.step * lattice.step } else { 1.0 };
-        let decay = Decay {
-            slope: T::of(self.rate() * if self.measure == Measure::Dot { 2.0 * unit } else { -1.0 }),
-            row_terms: &rows.terms[window.rows.start..],
-            column_terms: &columns.terms[window.columns.start..],
-        };
+        let decay =
+            self.decay(unit, &rows.terms[window.rows.start..], &columns.terms[window.columns.start..]);
         // Each fused kernel is compiled for every layout, so only the one that nearly everybody uses is.
         let fused = matches!(self.leaf, Leaf::Rbf { .. }) && self.measure == Measure::Dot;
         match (&rows.values, &columns.form) {
@@ -185,6 +182,23 @@ impl Frame {
             }
             _ => unreachable!("one frame encodes both sides"),
         }
+        self.apply(decay, unit, window);
+    }
+
+    fn decay<'a, T: Real>(&self, unit: f64, row_terms: &'a [T], column_terms: &'a [T]) -> Decay<'a, T> {
+        let slope = T::of(self.rate() * if self.measure == Measure::Dot { 2.0 * unit } else { -1.0 });
+        Decay { slope, row_terms, column_terms }
+    }
+
+    /// Turns dot products of floats into the leaf's values, given the squared norms of the rows and the columns.
+    pub(super) fn finish<T: Real>(&self, norms: &[Vec<f64>; 2], window: &mut Window<T>) {
+        let [rows, mut columns] =
+            norms.each_ref().map(|norms| Vec::from_iter(norms.iter().map(|&norm| T::of(self.term(norm)))));
+        columns.resize(window.stride, T::zero());
+        self.apply(self.decay(1.0, &rows, &columns), 1.0, window);
+    }
+
+    fn apply<T: Real>(&self, decay: Decay<T>, unit: f64, window: &mut Window<T>) {
         vectorized!(|simd| self.apply_function(simd, decay, unit, window));
     }
 
@@ -332,6 +346,29 @@ impl<T: Real> Finish<T> for Decay<'_, T> {
     fn apply<S: Simd>(self, simd: S, sums: Vector<S, T>, row: usize, column: usize) -> Vector<S, T> {
         let (row, column) = (splat(simd, self.row_terms[row]), load(simd, &self.column_terms[column..]));
         exp2::<S, T>(simd, self.exponent(simd, sums, row, column))
+    }
+}
+
+impl<T: Real> Encoded<T> {
+    /// Adds plain dot products of floats to the window.
+    pub(super) fn add_dots(&self, columns: &Packed<T>, window: Window<T>) {
+        let (Values::Floats(rows), Form::Floats(panels)) = (&self.values, &columns.form) else {
+            unreachable!("only dense floats come in slabs")
+        };
+        let Window { out, stride, .. } = window;
+        vectorized!(|simd| rows.tiles(
+            simd,
+            Dot,
+            window.rows.clone(),
+            panels,
+            window.columns.clone(),
+            #[inline(always)]
+            move |i, j, sums| {
+                for (out, &sum) in out[i * stride + j..].chunks_exact_mut(lanes::<_, T>(simd)).zip(sums) {
+                    store(load(simd, out) + sum, out);
+                }
+            }
+        ));
     }
 }
 

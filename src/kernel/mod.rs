@@ -13,6 +13,7 @@ mod leaf;
 mod local;
 mod maps;
 mod pairwise;
+mod slabs;
 mod stored;
 mod survey;
 mod symmetry;

@@ -4,6 +4,7 @@ use ndarray::{ArrayViewMut2, Axis};
 
 use super::evaluator::{Evaluator, Plan, RowSide};
 use super::leaf::Window;
+use super::maps::all_through;
 use super::symmetry::{MIRRORED_COST, mirror};
 use super::{Kernel, pieces};
 use crate::matrix::{Buffer, Samples};
@@ -23,17 +24,36 @@ pub fn matrix<T: Real>(
     kernel: &Kernel,
     x: Samples,
     y: Option<Samples>,
-    mut out: ArrayViewMut2<T>,
+    out: ArrayViewMut2<T>,
 ) -> Result<()> {
     kernel.check(job, x, "X")?;
+    if let Some(y) = y {
+        let (left, right) = (x.n_features(), y.n_features());
+        ensure!(left == right, "Incompatible dimension for X and Y matrices: {left} and {right} features");
+        kernel.check(job, y, "Y")?;
+    }
+    // Surveying, encoding and the diagonal would each map the samples anew.
+    match kernel.after_its_maps() {
+        Some((chain, kernel)) => all_through(chain, job, x, |x| match y {
+            Some(y) => all_through(chain, job, y, |y| write(job, &kernel, x, Some(y), out)),
+            None => write(job, &kernel, x, None, out),
+        }),
+        None => write(job, kernel, x, y, out),
+    }
+}
+
+fn write<T: Real>(
+    job: Job,
+    kernel: &Kernel,
+    x: Samples,
+    y: Option<Samples>,
+    mut out: ArrayViewMut2<T>,
+) -> Result<()> {
     let Some(y) = y else {
         Sides { rows: x, columns: x, symmetric: true }.write(job, kernel, out.view_mut())?;
         out.diag_mut().iter_mut().zip(kernel.diagonal(job, x)?).for_each(|(out, value)| *out = T::of(value));
         return Ok(());
     };
-    let (left, right) = (x.n_features(), y.n_features());
-    ensure!(left == right, "Incompatible dimension for X and Y matrices: {left} and {right} features");
-    kernel.check(job, y, "Y")?;
     // Packing many columns for a few rows would cost more than the product.
     if x.n_rows() <= PANEL && y.n_rows() > 4 * PANEL {
         Sides { rows: y, columns: x, symmetric: false }.write(job, kernel, out.reversed_axes())
@@ -68,10 +88,17 @@ impl Sides<'_> {
             }
             Ok(())
         };
+        let single = plan.evaluator::<T>(shared);
+        if let Some(frame) = single.sole_frame().filter(|frame| frame.suits_slabs(self.rows, self.columns)) {
+            let others = (!self.symmetric).then_some(self.columns);
+            let roughness = frame.write_by_slabs(job, self.rows, others, out.view_mut())?;
+            if size_of::<T>() == 8 || roughness <= SMOOTH {
+                return Ok(());
+            }
+        }
         if const { size_of::<T>() == 8 } {
             return in_double(self, &rows, &columns, out);
         }
-        let single = plan.evaluator::<T>(shared);
         let encoded = single.encode(job, self.columns, &columns)?;
         let mut rough_columns = columns.clone();
         rough_columns.retain(|&column| single.precision(&encoded, column as usize).roughness > SMOOTH);

@@ -9,7 +9,7 @@ use crate::simd::{Path, lanes, largest_byte, load, splat};
 use crate::vectorized;
 
 /// Rows from which the centre, the density and a lattice are estimated: enough for this many values.
-const PROBES: [usize; 2] = [24, 128];
+const PROBES: [usize; 2] = [12, 128];
 const PROBED_VALUES: usize = 1 << 15;
 /// Dense panels hold every zero, so data that is both this wide and this sparse gets an inverted index.
 const WIDE: usize = 512;

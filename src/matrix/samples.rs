@@ -315,17 +315,32 @@ impl<'a> Row<'a> {
     where
         'a: 'b,
     {
+        if let Self::Dense64(values) = self { values } else { self.slab(0, scratch) }
+    }
+
+    /// As [`Self::to_dense`], for as many features from `first` on as `scratch` holds.
+    #[inline(always)]
+    pub fn slab<'b>(self, first: usize, scratch: &'b mut [f64]) -> &'b [f64]
+    where
+        'a: 'b,
+    {
+        #[inline(always)]
+        fn spread<T: Real>(features: &[i32], values: &[T], first: usize, scratch: &mut [f64]) {
+            let start = if first == 0 { 0 } else { features.partition_point(|&at| (at as usize) < first) };
+            scratch.fill(0.0);
+            for (&feature, value) in features[start..].iter().zip(&values[start..]) {
+                let Some(slot) = scratch.get_mut(feature as usize - first) else { break };
+                // A stored -0 reads as the zero that is not stored.
+                *slot = value.widen() + 0.0;
+            }
+        }
         match self {
-            Self::Dense64(values) => return values,
+            Self::Dense64(values) => return &values[first..values.len().min(first + scratch.len())],
             Self::Dense32(values) => {
-                for (wide, &value) in scratch.iter_mut().zip(values) {
-                    *wide = value.into();
-                }
+                scratch.iter_mut().zip(&values[first..]).for_each(|(wide, &value)| *wide = value.into());
             }
-            _ => {
-                scratch.fill(0.0);
-                self.for_each_nonzero(|feature, value| scratch[feature] = value);
-            }
+            Self::Sparse32(features, values) => spread(features, values, first, scratch),
+            Self::Sparse64(features, values) => spread(features, values, first, scratch),
         }
         scratch
     }

@@ -14,7 +14,7 @@ pub const ROWS: usize = 6;
 
 /// More features than this are summed in layers.
 pub const DEEP: usize = 1024;
-const LAYER: usize = 512;
+pub const LAYER: usize = 512;
 
 /// One feature of the samples in a panel.
 pub type Line<W> = [W; PANEL];

@@ -11,6 +11,7 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.exceptions import ConvergenceWarning
@@ -73,6 +74,16 @@ def test_the_solution_is_that_of_one_machine(kind, parameters, X, y):
     plain = model.to_local()
     assert type(plain) in (SVC, SVR) and b"distributed" not in pickle.dumps(plain)
     assert_array_equal(plain.predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_few_rows_are_gathered(monkeypatch, form):
+    monkeypatch.setattr(_svm, "FIRST_ROWS", 300)
+    (X, y), weights = blobs(300, 3), np.arange(300) % 3
+    blocks, *rest = spread(X, y, weights, rows=70)
+    model = DistributedSVC().fit(blocks.map_blocks(form), *rest)
+    assert model.n_rounds_ == 0
+    assert_array_equal(model.to_local().decision_function(X), SVC().fit(X, y, weights).decision_function(X))
 
 
 def test_weights_text_labels_and_uneven_blocks():

@@ -12,4 +12,4 @@ def test_the_benchmark_covers_every_public_name_and_runs(tmp_path):
     command = [sys.executable, BENCHMARK, tmp_path / "times.jsonl", *options]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r"7 ratios, \d under 1\n", done.stdout)
+    assert re.fullmatch(r"8 ratios, \d under 1\n", done.stdout)

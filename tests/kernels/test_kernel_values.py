@@ -168,3 +168,25 @@ def test_weighted_variance_is_that_of_repeated_rows(kind, offset):
     found = _core.variance(X, counts.astype(float), threads=2)
     assert found == pytest.approx((X.repeat(counts, axis=0) - offset).var(), rel=1e-11)
     assert found == _core.variance(to_core(sp.csr_matrix(X)), counts.astype(float), threads=1)
+
+
+@pytest.mark.parametrize("dtype", TOLERANCE)
+@pytest.mark.parametrize(("n", "width"), [(1, 1025), (50, 9001), (530, 1100), (2049, 1025)])
+def test_few_samples_of_many_features(n, width, dtype):
+    X = np.random.default_rng(n).normal(3, size=(n, width)).astype(dtype)
+    X[X < 2.5] = 0
+    for kernel in (k.RBF(1 / width), k.Cosine()):
+        square = kernel(X, n_jobs=1)
+        assert_right(square[::-97], naive(kernel, X[::-97], X))
+        assert_right(kernel(X[:7], X), square[:7])
+        assert_array_equal(square, square.T)
+        assert_array_equal(kernel(sp.csr_array(X), n_jobs=3), square)
+
+
+@pytest.mark.parametrize("factor", [1e-25, 1e3])
+def test_one_deep_row_that_float32_cannot_serve(factor):
+    X = samples("deep", 30).astype(np.float32)
+    X[4] *= factor
+    X[5] = X[4] * np.float32(1 + 1e-4)
+    for kernel in (k.RBF(0.01), k.Cosine()):
+        assert_right(kernel(X, X.copy()), naive(kernel, X))

@@ -15,6 +15,7 @@ from svm_reference import blobs, gaps_and_objectives
 from kernelrs import kernels as k
 from kernelrs import svm
 from kernelrs.cluster import SupportVectorClustering
+from kernelrs.cluster._support_vector import _is_inside
 
 
 @pytest.mark.parametrize("solver", ["smo", "chunking", "osuna", "svmlight"])
@@ -145,12 +146,14 @@ def test_svdd_with_a_varying_diagonal():
         svm.SVDD(C=1e-4).fit(X)
 
 
-def test_clusters_are_the_components_of_the_all_pairs_graph():
-    X, _ = blobs(70, 2, 4, spread=0.4)
+@pytest.mark.parametrize("width", [2, 150])
+def test_clusters_are_the_components_of_the_all_pairs_graph(width):
+    axes = np.linalg.qr(np.random.default_rng(0).normal(size=(width, 2)))[0]
+    X = blobs(70, 2, 4, spread=0.4)[0] @ axes.T + 5
     model = SupportVectorClustering(gamma=3, nu=0.3, outliers="noise").fit(X)
     inside, places = X[model.labels_ >= 0], np.linspace(0, 1, 22)[:, None, None, None]
     segments = places * inside + (1 - places) * inside[:, None]
-    joined = model._is_inside(segments.reshape(-1, 2)).reshape(segments.shape[:3]).all(axis=0)
+    joined = _is_inside(model.svdd_, segments.reshape(-1, width)).reshape(segments.shape[:3]).all(axis=0)
     assert adjusted_rand_score(connected_components(joined)[1], model.labels_[model.labels_ >= 0]) == 1
     assert model.n_clusters_ > 1 and 0 < np.mean(model.labels_ < 0) <= 0.3
 

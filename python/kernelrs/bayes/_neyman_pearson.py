@@ -101,16 +101,14 @@ class NeymanPearsonClassifier(Wrapper):
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """The score's distance from the threshold, signed so that it favours the second class."""
-        excess = self._excess(X)
+        excess = difference(self._score(self._handle(), X), self.threshold_)
         return excess if self._positive else -excess
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """`pos_label_` where the score exceeds the threshold, and the other class elsewhere."""
-        alarms = self._excess(X) > 0
-        return np.asarray(self.classes_.take(np.where(alarms, self._positive, 1 - self._positive)))
-
-    def _excess(self, X: MatrixLike) -> Doubles:
-        return difference(self._score(self._handle(), X), self.threshold_)
+        alarms = self._score(self._handle(), X) > self.threshold_
+        labels: NDArray[Any] = self.classes_.take(alarms if self._positive else ~alarms)
+        return labels
 
     def _score(self, model: Any, X: MatrixLike) -> Doubles:
         method = next(name for name in _SCORES if hasattr(model, name))

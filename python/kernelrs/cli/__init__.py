@@ -1,5 +1,6 @@
 """The `kernelrs` command. Each subcommand imports what it needs, so that the LIBSVM-style ones start fast."""
 
+import gc
 import importlib
 import os
 import sys
@@ -38,6 +39,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
             raise
         return _fail(options.command, f"this needs {error.name}, from the extra [{_EXTRAS[error.name]}]")
     return 0
+
+
+def program() -> int:
+    """`main` as a whole process, of which collecting garbage on import and exit would take a sixth."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status
 
 
 def _show_warning(message: object, *details: object, **more: object) -> None:

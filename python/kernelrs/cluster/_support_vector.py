@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from scipy.sparse.csgraph import connected_components
-from sklearn.base import ClusterMixin
+from sklearn.base import ClusterMixin, clone
 
 from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
@@ -82,15 +82,18 @@ class SupportVectorClustering(ClusterMixin, Estimator):
             gamma = (
                 _SHARPNESS * numeric_gamma("scale", X, weights, threads) if self.gamma is None else self.gamma
             )
-            self.svdd_ = SVDD(nu=self.nu, gamma=gamma, tol=_TOLERANCE, n_jobs=self.n_jobs).fit(
-                X, None, weights
-            )
-            inside = self._is_inside(X) & (weights > 0)
+            self.svdd_ = ball = SVDD(nu=self.nu, gamma=gamma, tol=_TOLERANCE, n_jobs=self.n_jobs)
+            ball.fit(X, None, weights)
+            if X.shape[1] > 2 * len(X):
+                # Every point that is tested lies in the samples' span, which has fewer coordinates.
+                X = np.ascontiguousarray(np.linalg.qr((X - X[0]).T, mode="r").T)
+                ball = clone(ball).set_params(gamma=ball.kernel_.gamma).fit(X, None, weights)
+            inside = _is_inside(ball, X) & (weights > 0)
             self.labels_ = np.full(len(X), -1)
             if inside.any():
                 points, copies = np.unique(X[inside], axis=0, return_inverse=True)
                 search = NearestNeighbors(n_neighbors=1, n_jobs=self.n_jobs).fit(points)
-                components = self._components(points, search)
+                components = self._components(ball, points, search)
                 self.labels_[inside] = components[copies.ravel()]
                 if self.outliers == "nearest" and not inside.all():
                     self.labels_[~inside] = components[
@@ -99,26 +102,27 @@ class SupportVectorClustering(ClusterMixin, Estimator):
             self.n_clusters_ = int(self.labels_.max()) + 1
         return self
 
-    def _is_inside(self, X: Doubles) -> NDArray[np.bool_]:
-        # Free support vectors lie on the boundary, only to the solver's tolerance.
-        return self.svdd_.decision_function(X) >= -_TOLERANCE * self.svdd_._centre_norm
-
-    def _components(self, points: Doubles, search: NearestNeighbors) -> NDArray[Any]:
+    def _components(self, ball: SVDD, points: Doubles, search: NearestNeighbors) -> NDArray[Any]:
         count = len(points)
         components: NDArray[Any] = np.arange(count)
         if n_neighbors := min(self.n_neighbors or _FIRST_NEIGHBORS, count - 1):
             for neighbors in search.kneighbors(n_neighbors=n_neighbors, return_distance=False).T:
-                components = self._join(points, components, np.arange(count), neighbors)
+                components = self._join(ball, points, components, np.arange(count), neighbors)
         step = max(1, (1 << 17) // count)
         for start in range(0, count if self.n_neighbors is None else 0, step):
             first, second = np.nonzero(components[start : start + step, None] != components[start:])
             components = self._join(
-                points, components, start + first[first < second], start + second[first < second]
+                ball, points, components, start + first[first < second], start + second[first < second]
             )
         return components
 
     def _join(
-        self, points: Doubles, components: NDArray[Any], first: NDArray[np.intp], second: NDArray[np.intp]
+        self,
+        ball: SVDD,
+        points: Doubles,
+        components: NDArray[Any],
+        first: NDArray[np.intp],
+        second: NDArray[np.intp],
     ) -> NDArray[Any]:
         """The components once those pairs are joined whose segments stay inside."""
         places = np.linspace(0, 1, self.n_checks + 2)[1:-1]
@@ -130,7 +134,7 @@ class SupportVectorClustering(ClusterMixin, Estimator):
                 return components
             parts = bands(len(first), points.shape[1])
             segments = ((points[first[part]], points[second[part]]) for part in parts)
-            passes = np.concatenate([self._is_inside(_between(*ends, place)) for ends in segments])
+            passes = np.concatenate([_is_inside(ball, _between(*ends, place)) for ends in segments])
         edges, size = (components[first[passes]], components[second[passes]]), components.max() + 1
         graph = sp.csr_array((np.ones(passes.sum()), edges), shape=(size, size))
         return np.asarray(connected_components(graph, directed=False)[1][components], dtype=np.intp)
@@ -139,6 +143,11 @@ class SupportVectorClustering(ClusterMixin, Estimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _is_inside(ball: SVDD, X: Doubles) -> NDArray[np.bool_]:
+    # Free support vectors lie on the boundary, only to the solver's tolerance.
+    return ball.decision_function(X) >= -_TOLERANCE * ball._centre_norm
 
 
 def _between(starts: Doubles, ends: Doubles, place: float) -> Doubles:

@@ -39,10 +39,11 @@ class Rows(NamedTuple):
 
     @property
     def nbytes(self) -> int:
-        values = (
-            self.X.nbytes if isinstance(self.X, np.ndarray) else self.X.data.nbytes + self.X.indices.nbytes
-        )
-        return int(values + self.numbers.nbytes + self.y.nbytes + self.weights.nbytes)
+        return size_of(self.X) + self.numbers.nbytes + self.y.nbytes + self.weights.nbytes
+
+
+def size_of(X: Matrix) -> int:
+    return int(X.nbytes if isinstance(X, np.ndarray) else X.data.nbytes + X.indices.nbytes)
 
 
 class Survey(NamedTuple):

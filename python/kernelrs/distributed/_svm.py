@@ -12,7 +12,7 @@ from sklearn.base import clone, is_classifier
 from kernelrs import _parameters as rules
 from kernelrs._progress import Report
 from kernelrs._threads import thread_count
-from kernelrs._validation import Doubles, MatrixLike, class_weights
+from kernelrs._validation import Doubles, MatrixLike, as_matrix, class_weights
 from kernelrs.distributed import _blocks as blocks
 from kernelrs.distributed._arrays import da, dask, in_row_blocks, numbered_blocks
 from kernelrs.distributed._blocks import Problem, Rows, Status, Survey, Terms
@@ -76,6 +76,12 @@ class _Distributed(BaseSVM):
         deadline, X = time.monotonic() + (self.max_time or math.inf), in_row_blocks(X)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+        if X.shape[0] <= FIRST_ROWS:
+            # The first sample would be all the rows.
+            X, y, sample_weight = dask.compute(X, y, sample_weight, traverse=False)
+            stop = super()._train(X, y, sample_weight, report)
+            self.n_rounds_, self.bytes_moved_ = 0, blocks.size_of(as_matrix(X))
+            return stop
         weights = da.ones(X.shape[0], chunks=X.chunks[:1]) if sample_weight is None else sample_weight
         cluster = _Cluster(X, y, weights, is_classifier(self))
         surveys = cluster.survey(is_classifier(self), FIRST_ROWS / X.shape[0])
@@ -188,12 +194,12 @@ class DistributedSVC(_Distributed, SVC):
     """`SVC` fitted on Dask arrays, to the same exact solution.
 
     It takes `SVC`'s parameters, except that `kernel` is a name or a kernel object, `probability` must be
-    False and `warm_start` has no effect. The support vectors must fit in this process.
+    False and `warm_start` may have no effect. The support vectors must fit in this process.
 
     Attributes
     ----------
     n_rounds_ : int
-        Passes over the blocks in which the solution changed.
+        Passes over the blocks in which the solution changed. Up to 20,000 rows are gathered, and need none.
     bytes_moved_ : int
         Rows and coefficients sent to and from the workers, counting a broadcast once.
     """

@@ -92,6 +92,8 @@ class Grid(NamedTuple):
     # The columns that have been read as numbers already, by position, and their decimal mark.
     numbers: dict[int, NDArray[np.float64]]
     mark: str
+    # All the columns side by side, of which only those mean anything.
+    matrix: NDArray[np.float64] | None = None
 
     def typed(self, texts: Collection[str], numbers: Collection[str]) -> "pd.DataFrame":
         import pandas as pd
@@ -107,6 +109,8 @@ class Grid(NamedTuple):
         else:
             mark = self.decimal or _decimal_mark(candidates, self.lines)
         index = pd.Index(self.lines, name="line")
+        if not words and self.matrix is not None:
+            return pd.DataFrame(self.matrix[:, : len(self.columns)], index, list(self.columns), copy=False)
         typed: dict[str, Any] = {name: self.numbers.get(at) for name, at in self.columns.items()}
         for name, (cells, codes) in words.items():
             values = None if name in texts else _numbers(name, words[name], self.lines, mark, name in numbers)
@@ -159,7 +163,8 @@ def _regular_grid(text: str, delimiter: str, form: Form, known_names: set[str], 
     if not found:
         return None
     lines, values, is_numeric = found
-    numbers = {at: column for at, column in enumerate(values.reshape(-1, len(names)).T) if is_numeric[at]}
+    matrix = values.reshape(-1, len(names))
+    numbers = {at: column for at, column in enumerate(matrix.T) if is_numeric[at]}
     known: dict[int, Words] = {}
 
     def words(positions: list[int]) -> list[Words]:
@@ -177,7 +182,9 @@ def _regular_grid(text: str, delimiter: str, form: Form, known_names: set[str], 
         cells, codes = words([0])[0]
         if _layout.is_total(cells[codes[-1]]) or openers.intersection(cells):
             return None
-    return Grid(_positions(names, words), lines + first, any(names), form.decimal, words, numbers, mark)
+    return Grid(
+        _positions(names, words), lines + first, any(names), form.decimal, words, numbers, mark, matrix
+    )
 
 
 def _as_words(cells: Collection[str]) -> Words:

@@ -31,7 +31,7 @@ def loss_curve(model: Any, *, ax: Axes | None = None) -> Axes:
             ax.plot(np.arange(1, len(losses) + 1), losses, label=name)
     is_steep = 0 < 20 * min(network.loss_curve_) < max(network.loss_curve_)
     ax.set(xlabel="epoch", ylabel="loss", yscale="log" if is_steep else "linear")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     legend(ax)
     return ax
 

@@ -97,7 +97,7 @@ def u_matrix(model: Any, X: MatrixLike = None, y: ArrayLike | None = None, *, ax
         scatter_classes(ax, som.positions_[used, ::-1], classes[tally[used].argmax(axis=1)], classes.tolist())
     ax.set(xlabel="column", ylabel="row")
     for ticks in (ax.xaxis, ax.yaxis):
-        ticks.set_major_locator(MaxNLocator(integer=True))
+        ticks.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     if ax.collections:
         ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=5, fontsize="small", frameon=False)
     return ax

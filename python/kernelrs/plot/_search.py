@@ -136,6 +136,6 @@ def search_path(search: Any, *, ax: Axes | None = None) -> Axes:
     ax.plot(numbers, scores, "o", markersize=4, label="trial")
     ax.step(numbers, np.fmax.accumulate(scores), where="post", color="red", label="best so far")
     ax.set(xlabel="trial", ylabel="score")
-    ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
     legend(ax)
     return ax
