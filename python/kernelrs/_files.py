@@ -12,6 +12,7 @@ from typing import IO, TypeAlias
 FilePath: TypeAlias = str | os.PathLike[str]
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
+_PIECE_BYTES = 1 << 22
 # A compressed file may unpack to the larger of a size and a multiple of its own size.
 _UNPACKED_BYTES, _UNPACKED_RATIO = 1 << 28, 200
 
@@ -35,7 +36,7 @@ def read_bytes(path: FilePath) -> bytes:
     room, pieces = max(_UNPACKED_BYTES, _UNPACKED_RATIO * path.stat().st_size), []
     with importlib.import_module(codec).open(path) as file:
         try:
-            while room >= 0 and (piece := file.read(1 << 22)):
+            while room >= 0 and (piece := file.read(_PIECE_BYTES)):
                 pieces.append(piece)
                 room -= len(piece)
         except (EOFError, OSError, LZMAError, zlib.error) as error:
@@ -75,9 +76,16 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
         raise
 
 
-def write_bytes(path: FilePath, content: bytes) -> None:
+def write_bytes(path: FilePath, content: bytes, threads: int = 1) -> None:
     """Writes atomically, compressing if the name asks for it."""
-    if codec := _CODECS.get(Path(path).suffix.lower()):
-        content = importlib.import_module(codec).compress(content)
     with replacing(path) as file:
-        file.write(content)
+        if not (codec := _CODECS.get(Path(path).suffix.lower())):
+            file.write(content)
+            return
+        from concurrent.futures import ThreadPoolExecutor
+
+        # All three formats allow streams end to end, which threads can share and Ctrl-C can come between.
+        whole, starts = memoryview(content), range(0, max(1, len(content)), _PIECE_BYTES)
+        with ThreadPoolExecutor(threads) as pool:
+            pieces = (whole[start : start + _PIECE_BYTES] for start in starts)
+            file.writelines(pool.map(importlib.import_module(codec).compress, pieces))

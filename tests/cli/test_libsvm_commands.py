@@ -260,3 +260,10 @@ def test_nu_has_to_suit_all_the_rows_and_not_each_fold(kernelrs):
     write_libsvm("data", X[:101], np.arange(101) < 26)
     assert "Cross Validation Accuracy" in kernelrs("train -s 1 -n .514 -v 5 data").out
     assert "infeasible" in kernelrs("train -s 1 -n .52 -v 5 data", 1).err
+
+
+def test_scaling_keeps_each_qid(kernelrs):
+    Path("data").write_text("1 qid:7 1:2\n0 qid:9 1:4\n")
+    assert kernelrs("scale data").out == "1 qid:7 1:-1 \n0 qid:9 1:1 \n"
+    Path("data").write_text("1 qid:7 1:2\n0 1:4\n")
+    assert "only 1 of its 2 samples have a qid" in kernelrs("scale data", 1).err

@@ -121,3 +121,11 @@ def test_fuzzed_text_is_refused_by_line_or_read_as_python_reads_it(path):
         assert list(zip(X.indices, X.data, strict=True)) == pairs
         accepted += 1
     assert accepted > 200
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz"])
+def test_a_file_that_is_compressed_in_pieces_reads_whole(tmp_path, monkeypatch, suffix):
+    monkeypatch.setattr("kernelrs._files._PIECE_BYTES", 1000)
+    X, path = np.random.default_rng(0).normal(size=(100, 3)), tmp_path / f"data{suffix}"
+    write_libsvm(path, X, np.arange(100), n_jobs=3)
+    assert (read_libsvm(path)[0].toarray() == X).all()

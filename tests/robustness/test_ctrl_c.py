@@ -9,6 +9,7 @@ import scipy.sparse as sp
 from subjects import answers, assert_same, fit, make, problem
 
 from kernelrs import kernels
+from kernelrs.io import write_libsvm
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs an interval timer"),
@@ -23,7 +24,7 @@ SLOW = {"kernel": "laplacian", "metric": "minkowski", "p": 2.5}
 
 
 @contextlib.contextmanager
-def interrupted(waits_in_python=False):
+def interrupted(waits_in_python=False, signals=30):
     """Raises KeyboardInterrupt once three signals in a row find Python at the same instruction.
 
     A native call that does not listen lets its signals merge into one, so it runs to its end.
@@ -33,7 +34,7 @@ def interrupted(waits_in_python=False):
 
     def handler(number, frame):
         places.append((frame, frame.f_lasti))
-        if places[-3:] == places[-1:] * 3 or (waits_in_python and len(places) > 30):
+        if places[-3:] == places[-1:] * 3 or (waits_in_python and len(places) > signals):
             signal.setitimer(signal.ITIMER_PROF, 0)
             raise KeyboardInterrupt
 
@@ -68,6 +69,34 @@ def test_a_long_fit(name, n_jobs):
     with interrupted(waits_in_python="Search" in name and n_jobs > 1):
         model.fit(NOISE, LABELS)
     assert_same(answers(model, queries), expected)
+
+
+# They alternate between the core, NumPy and LAPACK, whose calls run to their end.
+DENSE_FITS = {
+    **{name: {"n_basis": 2000} for name in ("LSSVC", "LSSVR", "KernelFisherDiscriminant", "ReducedSVC")},
+    **{name: {"n_centers": 2000} for name in ("RBFNetworkClassifier", "RBFNetworkRegressor")},
+    **{name: {} for name in ("KernelPCA", "PCA", "GaussianBayes", "FisherDiscriminant", "Hopfield")},
+    "CentralSVC": {},
+}
+
+
+@pytest.mark.parametrize("name", DENSE_FITS)
+def test_a_long_dense_fit(name):
+    X, y, queries = problem(name)
+    model = fit(make(name, **SLOW), X, y)
+    expected, settings = answers(model, queries), model.get_params()
+    is_on_features = name in ("PCA", "GaussianBayes", "FisherDiscriminant", "Hopfield")
+    samples = np.tile(NOISE[:3000], 40) if is_on_features else NOISE[: 4000 if name == "KernelPCA" else None]
+    with interrupted(waits_in_python=True, signals=3):
+        model.set_params(**DENSE_FITS[name]).fit(samples, LABELS[: len(samples)])
+    assert_same(answers(model.set_params(**settings), queries), expected)
+
+
+def test_an_interrupted_write_leaves_the_old_file(tmp_path):
+    (path := tmp_path / "data.gz").write_bytes(b"old")
+    with interrupted(waits_in_python=True, signals=10):
+        write_libsvm(path, NOISE, LABELS)
+    assert [file.read_bytes() for file in tmp_path.iterdir()] == [b"old"]
 
 
 LONG_CALLS = [

@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from kernelrs import _core
 from kernelrs._files import FilePath, naming, read_bytes
@@ -56,10 +56,12 @@ class Rows(NamedTuple):
         matrix[rows[kept], np.searchsorted(wanted, self.features[kept])] = self.values[kept]
         return matrix.take(order, axis=1)
 
-    def text(self, first_index: int, threads: int, *, as_svm_scale: bool = False) -> bytes:
+    def text(
+        self, first_index: int, threads: int, *, as_svm_scale: bool = False, queries: ArrayLike = ()
+    ) -> bytes:
         return _core.format_libsvm(
             self.leading,
-            np.empty(0, np.int64),
+            np.asarray(queries, np.int64),
             self.samples,
             first_index=first_index,
             as_svm_scale=as_svm_scale,

@@ -34,7 +34,9 @@ def run(options: Namespace) -> None:
     threads = thread_count(options.threads)
     if options.lower >= options.upper or (options.y and options.y[0] >= options.y[1]):
         raise ValueError("a lower limit must be below its upper limit")
-    rows = read_rows(options.data, 1, threads)[0]
+    rows, queries = read_rows(options.data, 1, threads)
+    if 0 < len(queries) < len(rows.leading):
+        raise ValueError(f"{options.data}: only {len(queries)} of its {len(rows.leading)} samples have a qid")
     ranges = _measure(rows, options.lower, options.upper, options.y)
     if options.restore:
         with naming(options.restore):
@@ -48,7 +50,8 @@ def run(options: Namespace) -> None:
         write_bytes(options.save, _text(ranges).encode())
     stored = 0
     for band in _scaled(rows, ranges):
-        sys.stdout.buffer.write(band.text(1, threads, as_svm_scale=True))
+        own, queries = np.split(queries, [len(band.leading)])
+        sys.stdout.buffer.write(band.text(1, threads, as_svm_scale=True, queries=own))
         stored += int(np.count_nonzero(band.values))
     if stored > len(rows.values):
         growth = f"the non-zeros grew from {len(rows.values)} to {stored}."

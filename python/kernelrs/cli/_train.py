@@ -43,7 +43,7 @@ def run(options: Namespace) -> None:
             lines = _cross_validation_lines(rows, settings, options.folds)
         else:
             model, fit = train(rows, settings)
-            write_bytes(destination, model.text(threads))
+            write_bytes(destination, model.text(threads), threads)
             lines = [] if options.quiet else list(report(rows, settings, model, fit))
     for line in lines:
         print(line)

@@ -86,7 +86,7 @@ class SupportVectorClustering(ClusterMixin, Estimator):
             ball.fit(X, None, weights)
             if X.shape[1] > 2 * len(X):
                 # Every point that is tested lies in the samples' span, which has fewer coordinates.
-                X = np.ascontiguousarray(np.linalg.qr((X - X[0]).T, mode="r").T)
+                X = np.ascontiguousarray(np.transpose(np.linalg.qr((X - X[0]).T, mode="r")))
                 ball = clone(ball).set_params(gamma=ball.kernel_.gamma).fit(X, None, weights)
             inside = _is_inside(ball, X) & (weights > 0)
             self.labels_ = np.full(len(X), -1)

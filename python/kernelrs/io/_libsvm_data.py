@@ -96,7 +96,7 @@ def write_libsvm(
         as_svm_scale=False,
         threads=thread_count(n_jobs),
     )
-    write_bytes(path, text)
+    write_bytes(path, text, thread_count(n_jobs))
 
 
 def index_of_first_column(owner: str, zero_based: bool) -> int:

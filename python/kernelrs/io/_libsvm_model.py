@@ -154,7 +154,8 @@ def save_libsvm_model(model: Any, path: FilePath, *, zero_based: bool = False) -
     converted = Model(svm_type, kernel, vectors, rho, labels, counts, sigmoids if sigmoids["probA"] else {})
     if hasattr(model, "_vote_order"):
         converted = _reordered(converted, model._vote_order.tolist())
-    write_bytes(path, converted.text(thread_count(None)))
+    threads = thread_count(None)
+    write_bytes(path, converted.text(threads), threads)
 
 
 def _kernel_choice(kernel: Any) -> KernelChoice:

@@ -11,8 +11,11 @@ from kernelrs import _parameters as rules
 from kernelrs._algebra.covariance import LEAST_SQUARE, refuse_tiny_variance
 from kernelrs._algebra.ridge import EPSILON
 from kernelrs._estimator import Estimator
+from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, to_dense, validate_samples, validate_weights
-from kernelrs.kernels._bound import finite_samples
+from kernelrs.kernels._bound import bands, finite_samples
+
+_BAND_VALUES = 1 << 15
 
 PREPROCESSOR = rules.NONE | rules.Rule(
     "a transformer", lambda value: hasattr(value, "fit") and hasattr(value, "transform")
@@ -34,10 +37,15 @@ def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
             refuse_tiny_variance(mean[variance < LEAST_SQUARE])
             variance[np.sqrt(abs(variance)) <= len(weights) * EPSILON * abs(mean)] = 0
         else:
-            origin = X[weights.argmax()].astype(np.float64)
-            centred = X - origin
-            centred -= (drift := np.einsum("i,ij->j", shares, centred))
-            mean, variance = origin + drift, np.einsum("i,ij->j", shares, np.square(centred, out=centred))
+            origin, parts = X[weights.argmax()].astype(np.float64), list(bands(*X.shape, _BAND_VALUES))
+            drift, variance = np.zeros((2, len(origin)))
+            for rows in parts:
+                drift += np.einsum("i,ij->j", shares[rows], X[rows] - origin)
+            for rows in parts:
+                centred = X[rows] - origin
+                centred -= drift
+                variance += np.einsum("i,ij->j", shares[rows], np.square(centred, out=centred))
+            mean = origin + drift
             refuse_tiny_variance(drift[variance < LEAST_SQUARE])
     if not np.isfinite(variance).all():
         raise ValueError("The variance of a column is too large for float64's range. Rescale it.")
@@ -69,7 +77,7 @@ class Standardizer(OneToOneFeatureMixin, TransformerMixin, Estimator):
     def fit(self, X: MatrixLike, y: Any = None, sample_weight: ArrayLike | None = None) -> Self:
         """Measure the columns. A whole-number weight has the effect of repeating the row."""
         with self._fitting():
-            X = finite_samples(validate_samples(self, X, reset=True))
+            X = finite_samples(validate_samples(self, X, reset=True), thread_count(None))
             weights = validate_weights(sample_weight, X.shape[0])
             if not weights.all():
                 X, weights = X[weights > 0], weights[weights > 0]

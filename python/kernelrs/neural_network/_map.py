@@ -23,6 +23,7 @@ from kernelrs._validation import (
     to_dense,
     validate_samples,
 )
+from kernelrs.kernels._bound import bands
 from kernelrs.neural_network._shared import ARRAY_LIKE, shuffle
 
 COUNT = rules.integer(1)
@@ -218,8 +219,16 @@ def _move_to_means(units: Doubles, sums: Doubles, shape: tuple[int, ...], sigma:
     # A narrower neighbourhood is zero at the next unit.
     if sigma > 0.01:
         # The neighbourhood is a product of one along the columns and one along the rows.
-        down, across = (
-            np.exp(-0.5 * np.subtract.outer(range(side), range(side)) ** 2 / sigma / sigma) for side in shape
-        )
-        sums = (across @ (down @ sums.reshape(shape[0], -1)).reshape(*shape, -1)).reshape(sums.shape)
+        grid = sums.reshape(*shape, -1)
+        for _ in shape:
+            grid = _blurred(grid, sigma).swapaxes(0, 1)
+        sums = grid.reshape(sums.shape)
     np.divide(sums[:, :-1], sums[:, -1:], out=units, where=sums[:, -1:] > 1e-30)
+
+
+def _blurred(grid: Doubles, sigma: float) -> Doubles:
+    """Along the first axis, in bands, since a long chain's whole matrix of weights would not fit."""
+    places, lines = np.arange(len(grid)), grid.reshape(len(grid), -1)
+    weights = np.exp(-0.5 * (places / sigma) ** 2)
+    parts = [weights[abs(places[band, None] - places)] @ lines for band in bands(len(grid), len(grid))]
+    return np.concatenate(parts).reshape(grid.shape)
