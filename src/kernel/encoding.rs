@@ -40,6 +40,8 @@ pub struct Frame {
     pub measure: Measure,
     pub centre: Option<Vec<f64>>,
     scales: Option<Vec<f64>>,
+    /// For the inverted index: the features, ascending, that are numbered before all the others.
+    pub common: Vec<u32>,
     arithmetic: Arithmetic,
     /// Vector instructions per vector of sums.
     pub cost: f64,
@@ -78,6 +80,7 @@ impl Frame {
             layout,
             measure: if expands { Measure::Dot } else { leaf.measure() },
             centre: None,
+            common: if expands { survey.common.clone() } else { Vec::new() },
             scales: leaf.weights().map(|weights| weights.iter().map(|weight| weight.sqrt()).collect()),
             arithmetic: Arithmetic {
                 rounding: T::ROUNDING,
@@ -121,7 +124,8 @@ impl Frame {
         }
         if is_distance && size_of::<T>() == 8 && !best.is_accurate::<T>(survey) {
             let cost = if survey.centre.is_some() { 3.0 * width } else { merging };
-            return Self { measure: Measure::SquaredDistance, centre: None, scales: None, cost, ..best };
+            let (centre, scales, common) = Default::default();
+            return Self { measure: Measure::SquaredDistance, centre, scales, common, cost, ..best };
         }
         best
     }
@@ -211,18 +215,23 @@ impl Frame {
         let step = input.samples.rows_per_task();
         let blocks =
             input.job.map(input.indices.chunks(step).zip(norms.chunks_mut(step)), |(indices, norms)| {
-                let mut rows = SparseRows::default();
+                let (mut rows, mut rare) = (SparseRows::default(), Vec::new());
                 vectorized!(|_| for (&index, norm) in indices.iter().zip(norms) {
                     input.samples.row(index as usize).for_each_nonzero(|feature, value| {
                         let value = value * self.scales.as_ref().map_or(1.0, |scales| scales[feature]);
-                        rows.push(feature, T::of(value));
+                        match self.common.binary_search(&(feature as u32)) {
+                            Ok(rank) => rows.push(rank, T::of(value)),
+                            Err(_) => rare.push((self.common.len() + feature, T::of(value))),
+                        }
                         *norm += value * value;
                     });
+                    rare.drain(..).for_each(|(feature, value)| rows.push(feature, value));
                     rows.end_row();
                 });
                 Ok(rows)
             })?;
-        Ok(Rows::Sparse { rows: SparseRows::concat(blocks), depth: input.samples.n_features() })
+        let depth = self.common.len() + input.samples.n_features();
+        Ok(Rows::Sparse { rows: SparseRows::concat(blocks), depth })
     }
 }
 

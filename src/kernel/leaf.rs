@@ -86,7 +86,9 @@ impl Frame {
     pub fn pack<T: Real>(&self, job: Job, encoded: &Encoded<T>, indices: &[u32]) -> Result<Packed<T>> {
         let form = match (&encoded.values, self.layout) {
             (Values::Floats(Rows::Sparse { rows, depth }), Layout::Wide) if self.measure == Measure::Dot => {
-                Form::Postings(Postings::new(job, indices.len(), *depth, |j| rows.row(indices[j] as usize))?)
+                Form::Postings(Postings::new(job, indices.len(), [self.common.len(), *depth], |j| {
+                    rows.row(indices[j] as usize)
+                })?)
             }
             (Values::Floats(Rows::Sparse { rows, .. }), Layout::Wide) => Form::Lists(rows.select(indices)),
             (Values::Floats(rows), _) => Form::Floats(rows.pack(job, indices, |_| ())?),
@@ -160,15 +162,12 @@ impl Frame {
                 whole_sums(DotPairs, Unchanged, rows, None, panels, window)
             }
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Postings(postings)) => {
-                let strip = window.columns.start / Postings::<T>::STRIP;
-                for (row, line) in window.lines() {
-                    postings.dots(rows.row(row), strip, line);
-                }
+                postings.dots((rows, window.rows.clone()), window.columns.clone(), window.out, window.stride);
             }
             (&Values::Floats(Rows::Dense { ref values, depth }), Form::Postings(postings)) => {
-                let strip = window.columns.start / Postings::<T>::STRIP;
+                let columns = window.columns.clone();
                 for (row, line) in window.lines() {
-                    postings.dense_dots(&values[row * depth..][..depth], strip, line);
+                    postings.dense_dots(&values[row * depth..][..depth], columns.clone(), line);
                 }
             }
             (Values::Floats(Rows::Sparse { rows, .. }), Form::Lists(lists)) => {

@@ -35,6 +35,8 @@ pub struct Survey {
     pub n_features: usize,
     /// None for wide, sparse samples.
     pub centre: Option<Vec<f64>>,
+    /// For wide, sparse samples, the features that many rows have, ascending.
+    pub common: Vec<u32>,
     /// The mean number of non-zeros in a row.
     pub nonzeros: f64,
     /// The mean number of words in which a row leaves the lattice's lowest value.
@@ -71,6 +73,7 @@ impl Survey {
         let mut survey = Self {
             n_features,
             centre: None,
+            common: Vec::new(),
             nonzeros: nonzeros as f64 / count.max(1) as f64,
             busy_words: 0.0,
             lattice: None,
@@ -91,6 +94,8 @@ impl Survey {
                 let busy = words.filter(|word| word.iter().fold(false, |busy, &value| busy | (value != low)));
                 survey.busy_words = busy.count() as f64 / count as f64;
             }
+        } else {
+            survey.common = common_features(samples);
         }
         survey.measure(job, samples, weights)?;
         Ok(survey)
@@ -138,6 +143,24 @@ impl Survey {
         }
         Ok(())
     }
+}
+
+/// The commonest features of some rows: those in one row of 64, and no more than thrice the non-zeros of a row.
+fn common_features(samples: Samples) -> Vec<u32> {
+    let (count, mut features) = (samples.n_rows().min(256), Vec::new());
+    for probe in 0..count {
+        samples
+            .row(probe * samples.n_rows() / count)
+            .for_each_nonzero(|feature, _| features.push(feature as u32));
+    }
+    features.sort_unstable();
+    let runs = features.chunk_by(u32::eq).filter(|run| run.len() >= 4);
+    let mut ranked = Vec::from_iter(runs.map(|run| (count - run.len(), run[0])));
+    ranked.sort_unstable();
+    ranked.truncate(3 * features.len() / count.max(1));
+    let mut common = Vec::from_iter(ranked.into_iter().map(|(_, feature)| feature));
+    common.sort_unstable();
+    common
 }
 
 #[inline(always)]

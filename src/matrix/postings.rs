@@ -1,15 +1,12 @@
 //! An inverted index, for dot products of sparse samples that are too wide for dense panels.
 
-use std::sync::OnceLock;
+use std::ops::Range;
 
-use super::Buffer;
+use super::{Panels, SparseRows};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
-use crate::simd::tile::PANEL;
+use crate::simd::tile::{self, Dot, PANEL, store_all};
 use crate::vectorized;
-
-/// A feature that one in this many columns has is read sooner as a dense line, zeros and all.
-const COMMON: usize = 12;
 
 /// The non-zeros of up to [`Postings::STRIP`] columns, grouped by the low bits of their feature.
 ///
@@ -17,16 +14,6 @@ const COMMON: usize = 12;
 struct Strip<T> {
     starts: Vec<usize>,
     entries: Vec<Entry<T>>,
-    /// The columns, in whole panels.
-    width: usize,
-    lines: OnceLock<Lines<T>>,
-}
-
-/// The common features of a strip. In text, a few words make most of the products.
-struct Lines<T> {
-    /// Ascending, one for each line.
-    features: Vec<u32>,
-    values: Buffer<T>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,6 +24,8 @@ struct Entry<T> {
 }
 
 pub struct Postings<T> {
+    /// The first features, which are common. In text, a few words make most of the products.
+    common: Panels<T>,
     strips: Vec<Strip<T>>,
 }
 
@@ -44,53 +33,86 @@ impl<T: Real> Postings<T> {
     /// Columns per strip: their sums stay in the first-level cache.
     pub const STRIP: usize = 1024;
 
-    /// Indexes `column(0)` to `column(len - 1)`.
+    /// Indexes `column(0)` to `column(len - 1)`. The features below `n_common` are held dense, zeros and all.
     pub fn new<'a>(
         job: Job,
         len: usize,
-        n_features: usize,
+        [n_common, n_features]: [usize; 2],
         column: impl Fn(usize) -> &'a [(u32, T)] + Sync,
     ) -> Result<Self> {
         let strips = job.map((0..len).step_by(Self::STRIP), |first| {
-            let columns: Vec<_> = (first..len.min(first + Self::STRIP)).map(&column).collect();
-            Ok(Strip::new(&columns, n_features))
+            let columns = (first..len.min(first + Self::STRIP)).map(|index| split(column(index), n_common).1);
+            Ok(Strip::new(&Vec::from_iter(columns), n_features))
         })?;
-        Ok(Self { strips })
+        let common = Panels::build(job, len, n_common, |first, panel| {
+            for index in first..len.min(first + PANEL) {
+                for &(feature, value) in split(column(index), n_common).0 {
+                    panel[feature as usize][index - first] = value;
+                }
+            }
+        })?;
+        Ok(Self { common, strips })
     }
 
     /// For each column of one strip, sums `term(row's value, column's value)` over the features that both have,
-    /// in order.
+    /// in order. No feature may be common.
     pub fn sum_shared(&self, row: &[(u32, T)], strip: usize, sums: &mut [T], term: impl Fn(T, T) -> T) {
         sums.fill(T::zero());
         row.iter().for_each(|&nonzero| self.strips[strip].add(nonzero, sums, &term));
     }
 
-    /// As [`Self::sum_shared`] for products, with the same bits. `sums` holds whole panels.
-    pub fn dots(&self, row: &[(u32, T)], strip: usize, sums: &mut [T]) {
-        let strip = &self.strips[strip];
-        let lines = strip.lines.get_or_init(|| strip.common_features());
-        let values = &*lines.values;
-        sums.fill(T::zero());
-        vectorized!(|_| for &(feature, x) in row {
-            match strip.is_crowded(strip.bucket(feature)).then(|| lines.features.binary_search(&feature)) {
-                Some(Ok(line)) => {
-                    let line = values[line * strip.width..][..strip.width].as_chunks::<PANEL>().0;
-                    for (sums, line) in sums.as_chunks_mut::<PANEL>().0.iter_mut().zip(line) {
-                        sums.iter_mut().zip(line).for_each(|(sum, &z)| *sum += x * z);
-                    }
-                }
-                _ => strip.add((feature, x), sums, |x, z| x * z),
+    /// Writes the dot products of some rows with the columns of one strip, in whole panels and a row every `stride`.
+    pub fn dots(
+        &self,
+        (all, rows): (&SparseRows<T>, Range<usize>),
+        columns: Range<usize>,
+        out: &mut [T],
+        stride: usize,
+    ) {
+        let rows = Vec::from_iter(rows.map(|row| split(all.row(row), self.common.depth())));
+        vectorized!(|simd| for start in columns.clone().step_by(PANEL) {
+            let panel = self.common.panel(start / PANEL);
+            for ((common, _), line) in rows.iter().zip(out.chunks_mut(stride)) {
+                tile::sparse(
+                    simd,
+                    Dot,
+                    common,
+                    panel,
+                    #[inline(always)]
+                    |column, sums| store_all(sums, &mut line[start - columns.start + column..]),
+                );
             }
         });
+        let strip = &self.strips[columns.start / Self::STRIP];
+        for ((_, rare), line) in rows.iter().zip(out.chunks_mut(stride)) {
+            rare.iter().for_each(|&nonzero| strip.add(nonzero, line, |x, z| x * z));
+        }
     }
 
-    /// As [`Self::dots`] for a row that has every feature.
-    pub fn dense_dots(&self, row: &[T], strip: usize, sums: &mut [T]) {
-        sums.fill(T::zero());
-        for entry in &self.strips[strip].entries {
+    /// As [`Self::dots`] for one row that has every feature.
+    pub fn dense_dots(&self, row: &[T], columns: Range<usize>, sums: &mut [T]) {
+        let common = Vec::from_iter((0..).zip(row[..self.common.depth()].iter().copied()));
+        vectorized!(|simd| for (start, sums) in columns.clone().step_by(PANEL).zip(sums.chunks_mut(PANEL)) {
+            tile::sparse(
+                simd,
+                Dot,
+                &common,
+                self.common.panel(start / PANEL),
+                #[inline(always)]
+                |column, found| store_all(found, &mut sums[column..]),
+            );
+        });
+        for entry in &self.strips[columns.start / Self::STRIP].entries {
             sums[entry.column as usize] += row[entry.feature as usize] * entry.value;
         }
     }
+}
+
+type Nonzeros<'a, T> = &'a [(u32, T)];
+
+/// A row's common features, and the rest.
+fn split<T>(row: Nonzeros<T>, n_common: usize) -> (Nonzeros<T>, Nonzeros<T>) {
+    row.split_at(row.partition_point(|entry| (entry.0 as usize) < n_common))
 }
 
 impl<T: Real> Strip<T> {
@@ -113,23 +135,6 @@ impl<T: Real> Strip<T> {
         }
     }
 
-    #[inline(always)]
-    fn is_crowded(&self, bucket: usize) -> bool {
-        COMMON * self.entries(bucket).len() >= self.width
-    }
-
-    fn common_features(&self) -> Lines<T> {
-        // Where features share a bucket, any entry most likely has the common one.
-        let crowded = (0..self.starts.len() - 1).filter(|&bucket| self.is_crowded(bucket));
-        let mut features: Vec<u32> = crowded.map(|bucket| self.entries(bucket)[0].feature).collect();
-        features.sort_unstable();
-        let mut values = Buffer::small(features.len() * self.width);
-        for (&feature, values) in features.iter().zip(values.chunks_mut(self.width)) {
-            self.add((feature, T::one()), values, |_, z| z);
-        }
-        Lines { features, values }
-    }
-
     fn new(columns: &[&[(u32, T)]], n_features: usize) -> Self {
         let n_entries: usize = columns.iter().map(|column| column.len()).sum();
         let buckets = n_features.min(2 * n_entries).next_power_of_two();
@@ -148,6 +153,6 @@ impl<T: Real> Strip<T> {
                 entries[*start] = Entry { feature, column: column as u32, value };
             }
         }
-        Self { starts, entries, width: columns.len().next_multiple_of(PANEL), lines: OnceLock::new() }
+        Self { starts, entries }
     }
 }

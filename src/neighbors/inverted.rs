@@ -44,7 +44,7 @@ impl Inverted {
             let sizes =
                 Vec::from_iter(strip.map(|row| push_row(metric, samples.row(row), &mut rows, &mut values)));
             let postings =
-                Postings::new(Job::SERIAL, sizes.len(), samples.n_features(), |row| rows.row(row))?;
+                Postings::new(Job::SERIAL, sizes.len(), [0, samples.n_features()], |row| rows.row(row))?;
             Ok(Strip { postings, sizes })
         });
         strips.map(Self)
