@@ -1,12 +1,12 @@
 """What all estimators share: parameter rules, versioned pickles and fits that fail cleanly."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.sparse as sp
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,6 +16,8 @@ from kernelrs._parameters import Rule, check_parameters
 _VERSION_KEY = "_kernelrs_state_version"
 # The thread that is fitting each estimator, by the estimator's id.
 _fitters: dict[int, int] = {}
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_fitters.clear)
 
 
 @contextlib.contextmanager
@@ -37,7 +39,7 @@ def all_or_nothing(estimator: object) -> Iterator[None]:
         raise
     finally:
         if not is_nested:
-            del _fitters[key]
+            _fitters.pop(key, None)
 
 
 class _Slot:
@@ -68,14 +70,14 @@ class _Source:
         vars(model)[self.name] = value
 
     def __delete__(self, model: Any) -> None:
+        self.__get__(model)
         del vars(model)[self.name]
 
 
 def _checksum(source: Any) -> int:
-    values = getattr(source, "data", None) if sp.issparse(source) else source
-    if not isinstance(values, np.ndarray) or values.dtype.hasobject:
-        return 0
-    return _core.crc32([np.ascontiguousarray(values.ravel("K")).view(np.uint8)])
+    parts = [source.data, source.indices] if hasattr(source, "indices") else [source]
+    arrays = (array for array in map(np.asarray, parts) if not array.dtype.hasobject)
+    return _core.crc32([np.ascontiguousarray(array.ravel("K")).view(np.uint8) for array in arrays])
 
 
 class Estimator(BaseEstimator):

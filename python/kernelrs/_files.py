@@ -72,7 +72,8 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
     except BaseException as error:
         if isinstance(error, OSError):
             error.filename = os.fspath(path)
-        Path(draft).unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            os.unlink(draft)
         raise
 
 

@@ -232,9 +232,10 @@ impl<T: Real> Product<'_, T> {
             }
         }
         let precisions: Vec<_> = (0..rows.len()).map(|row| evaluator.precision(&encoded, row)).collect();
+        let underflow = expansion.support.view().n_rows() as f64 * T::min_positive_value().widen();
         Ok(move |row: usize, output: usize| {
             let (precision, (reach, rough_reach)) = (precisions[row], self.prepared.exposure[output]);
-            precision.magnitude * (precision.roughness * reach + rough_reach)
+            precision.magnitude * (precision.roughness * reach + rough_reach) + underflow
         })
     }
 

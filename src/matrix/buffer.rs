@@ -1,4 +1,4 @@
-//! Zeroed, cache-line-aligned memory that fails with an error instead of aborting.
+//! Cache-line-aligned memory that fails with an error instead of aborting.
 
 use std::ops::{Deref, DerefMut};
 

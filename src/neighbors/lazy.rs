@@ -1,17 +1,20 @@
 //! A value whose building can fail or be cancelled, and is then tried again.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+use std::time::Duration;
 
-use crate::runtime::Result;
+use crate::runtime::{Job, Result};
 
 pub struct Lazy<T> {
     value: OnceLock<T>,
-    builder: Mutex<()>,
+    /// The process in which it is being built, or 0. A forked child would wait for a lock for ever.
+    builder: AtomicU32,
 }
 
 impl<T> Default for Lazy<T> {
     fn default() -> Self {
-        Self { value: OnceLock::new(), builder: Mutex::new(()) }
+        Self { value: OnceLock::new(), builder: AtomicU32::new(0) }
     }
 }
 
@@ -20,7 +23,7 @@ impl<T> Lazy<T> {
         self.value.get()
     }
 
-    /// Racing callers each build it: a worker that waits for its helpers may take up the other's job.
+    /// Racing callers each build it.
     pub fn get_or_build(&self, build: impl FnOnce() -> Result<T>) -> Result<&T> {
         match self.get() {
             Some(value) => Ok(value),
@@ -29,8 +32,15 @@ impl<T> Lazy<T> {
     }
 
     /// Racing callers wait for one of them, whose `build` must stay on its thread.
-    pub fn get_or_build_alone(&self, build: impl FnOnce() -> Result<T>) -> Result<&T> {
-        let _turn = self.get().is_none().then(|| self.builder.lock());
-        self.get_or_build(build)
+    pub fn get_or_build_alone(&self, job: Job, build: impl FnOnce() -> Result<T>) -> Result<&T> {
+        let process = std::process::id();
+        while self.builder.swap(process, SeqCst) == process {
+            if let Some(value) = self.get() {
+                return Ok(value);
+            }
+            job.check()?;
+            std::thread::sleep(Duration::from_micros(100));
+        }
+        self.get_or_build(build).inspect_err(|_| self.builder.store(0, SeqCst))
     }
 }

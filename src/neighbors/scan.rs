@@ -219,7 +219,7 @@ impl<'a> Scan<'a> {
             return self.pass(job, self.first, true, queries, &mut open, block);
         }
         let build = || Filter::new(job.shared_if(false), kind, self.space);
-        self.pass(job, self.filters.fallback.get_or_build_alone(build)?, true, queries, &mut open, block)
+        self.pass(job, self.filters.fallback.get_or_build_alone(job, build)?, true, queries, &mut open, block)
     }
 
     /// Answers the open queries through one filter, and leaves open those for which it is too weak.

@@ -242,6 +242,12 @@ impl<T: Real> Part<'_, T> {
             |_| for (((outputs, deltas), weighted), &row) in values.zip(&mut *self.losses).zip(rows) {
                 let weight = examples.weights.map_or(1.0, |weights| weights[row as usize]);
                 let target = (examples.targets, row as usize);
+                if weight == 0.0 {
+                    // Its error may be infinite.
+                    *weighted = 0.0;
+                    deltas[..width].fill(T::zero());
+                    continue;
+                }
                 *weighted = weight
                     * loss.compare(unit, &outputs[..width], target, T::of(weight), &mut deltas[..width]);
             }

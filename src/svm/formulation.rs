@@ -119,8 +119,9 @@ impl Formulation {
         let (split, sums) = match self {
             Self::NuSvc { nu } => {
                 // Class weights, or a fold, may leave too little of a class for the nu that was checked.
-                let positive = weights[..positives].iter().sum::<f64>();
-                let sum = (nu * total / 2.0).min(positive).min(total - positive);
+                let sides =
+                    [&weights[..positives], &weights[positives..]].map(|side| side.iter().sum::<f64>());
+                let sum = (nu * total / 2.0).min(sides[0]).min(sides[1]);
                 (negatives, [sum, -sum])
             }
             Self::NuSvr { c, nu } => (negatives, [c * nu * total / 2.0, -c * nu * total / 2.0]),

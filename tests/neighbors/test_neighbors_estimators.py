@@ -68,8 +68,8 @@ def test_rows_of_no_weight_neither_win_nor_silence_others():
     assert model.predict([[0]]) == "c"
     assert_allclose(model.predict_proba([[0]]), [[0, 0.25, 0.75]])
     assert KNeighborsRegressor(2).fit(LINE, [9, 9, 0, 4], sample_weight=weights).predict([[0]]) == 3
-    with pytest.raises(ValueError, match="zero weight do not count"):
-        model.set_params(n_neighbors=3).predict([[0]])
+    assert_allclose(model.set_params(n_neighbors=3).predict_proba([[0]]), [[0, 0.25, 0.75]])
+    assert model.leave_one_out_scores().tolist() == [0, 0, 0]
     model = KNeighborsClassifier(3, weights="distance", class_weight={"a": 0})
     assert_array_equal(model.fit(LINE, list("aabc")).predict_proba([[2]]), [[0, 1, 0]])
 

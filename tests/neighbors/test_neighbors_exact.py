@@ -288,3 +288,11 @@ def test_an_outlier_does_not_set_the_scale(place):
     assert NearestNeighbors(n_neighbors=3).fit(X).kneighbors([[0.0]])[0].tolist() == [
         [0.1e-30, 0.2e-30, 0.3e-30]
     ]
+
+
+@pytest.mark.parametrize("algorithm", ["brute", "ball_tree"])
+def test_a_feature_of_no_weight_may_overflow(algorithm):
+    X = np.random.default_rng(0).normal(size=(3000, 3))
+    queries, X[:100, 0] = X[:100].copy(), 1e7
+    found = model((50, [0, 1, 1]), 3, n_neighbors=1, algorithm=algorithm).fit(X).kneighbors(queries)[1]
+    assert_array_equal(found.ravel(), np.arange(100))

@@ -241,3 +241,11 @@ def test_the_units_of_the_targets_change_nothing(name):
 
 def test_the_lists_name_estimators():
     assert ESTIMATORS.keys() >= NETWORKS | LENGTHS
+
+
+@every_estimator(lambda name: takes_weights(name) and is_regressor(make(name)))
+def test_a_huge_target_of_no_weight_changes_nothing(name):
+    X, y, queries = problem(name)
+    weights, wild = np.r_[0, np.ones(len(X) - 1)], np.r_[1e200, y[1:]]
+    expected = answers(fit(make(name), X, y, sample_weight=weights), queries)
+    assert_same(answers(fit(make(name), X, wild, sample_weight=weights), queries), expected, 1e-6)

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 # Each pair of classes reports from a worker, so all the workers of the fit wait while the callback runs.
 NESTED = """
 import numpy as np
@@ -31,3 +33,39 @@ SVC(n_jobs=2).set_callbacks(Nesting(6)).fit(X, y)
 def test_callbacks_may_call_the_core_more_deeply_than_there_are_pools():
     done = subprocess.run([sys.executable, "-c", NESTED], capture_output=True, text=True, timeout=120)
     assert done.stdout.split() == ["True"] * 6, done.stderr
+
+
+# The first filter is too weak for clusters this far apart, so each first search builds a second one.
+FORKED = """
+import os, signal, threading, time
+import numpy as np
+from kernelrs.neighbors import NearestNeighbors
+from kernelrs.svm import SVC
+
+def child_succeeds(call):
+    if not (child := os.fork()):
+        signal.alarm(60)
+        call()
+        os._exit(0)
+    return os.waitpid(child, 0)[1] == 0
+
+random = np.random.default_rng(0)
+X = random.normal(size=(20_000, 64)) + random.normal(size=(4, 64))[np.arange(20_000) % 4] * 1e6
+for delay in np.linspace(0, 0.02, 12):
+    model = NearestNeighbors(algorithm="brute", n_jobs=1).fit(X)
+    threading.Thread(target=model.kneighbors, args=[X[:150]]).start()
+    time.sleep(delay)
+    assert child_succeeds(lambda: model.kneighbors(X[:150]))
+
+inside, done = threading.Event(), threading.Event()
+model = SVC(kernel=lambda A, B: (inside.set(), done.wait(), A @ B.T)[-1])
+threading.Thread(target=model.fit, args=[np.eye(2), [0, 1]], daemon=True).start()
+inside.wait()
+assert child_succeeds(lambda: model.set_params(kernel="rbf").fit(np.eye(2), [0, 1]))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking with threads is unsafe elsewhere")
+def test_a_child_does_not_wait_for_its_parents_threads():
+    done = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr

@@ -90,3 +90,22 @@ def test_nu_svr_refuses_a_weight_whose_rounding_drowns_the_others():
     X = np.linspace(0, 1, 30)[:, None]
     with pytest.raises(ValueError, match="weight is too large"):
         NuSVR().fit(X, X[:, 0], np.r_[1e30, np.ones(29)])
+
+
+@pytest.mark.parametrize("heavy", [0, 1])
+def test_either_class_may_outweigh_the_other_beyond_rounding(heavy):
+    X, y = blobs(200, 4)
+    model = NuSVC(nu=0.3, class_weight={heavy: 1e17}).fit(X, y)
+    assert (model.predict(X[y == heavy]) == heavy).mean() > 0.9
+
+
+def test_labels_follow_decision_values_that_float32_cannot_hold():
+    random = np.random.default_rng(0)
+    X, y, queries = (
+        random.normal(size=(500, 20)) / 1e3,
+        np.arange(500) % 3 > 0,
+        random.normal(size=(900, 20)) / 1e3,
+    )
+    model = SVC(kernel="poly", C=1e-25, gamma=0.05).fit(X, y)
+    model.intercept_ = np.zeros(1)
+    assert (model.predict(queries) == (model.decision_function(queries) > 0)).all()

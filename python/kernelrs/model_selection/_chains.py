@@ -121,9 +121,7 @@ def _fit_neighbors(models: Sequence[Any], context: Context) -> list[tuple[Any, s
     for model in models:
         check_parameters(model, model._rules)
     first = twin(models[0], n_jobs=context.threads).fit(*context.train)
-    weights = context.train.weights
-    n_voters = first.n_samples_fit_ if weights is None else np.count_nonzero(weights > 0)
-    most = min(max(model.n_neighbors for model in models), n_voters)
+    most = min(max(model.n_neighbors for model in models), first.n_samples_fit_)
     found = {id(X): first._voters(X, most) for X in context.queries}
 
     def voters(k: int) -> Callable[[Any], Any]:

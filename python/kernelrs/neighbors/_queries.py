@@ -19,21 +19,19 @@ class KNeighborsBase(NeighborsBase):
 
     def _nearest(self, X: MatrixLike | None, n_neighbors: int | None = None) -> Neighbors:
         queries, own = self._queries(X), 0 if X is None else None
-        k = self._count(n_neighbors, X is None, self.n_samples_fit_, queries)
+        k = self._count(n_neighbors, X is None, queries)
         return self._search(self._handle().searcher.nearest, queries, k, own)
 
-    def _count(self, n_neighbors: int | None, skips_own: bool, n_rows: int, queries: Matrix) -> int:
+    def _count(self, n_neighbors: int | None, skips_own: bool, queries: Matrix) -> int:
         k: Any = self.n_neighbors if n_neighbors is None else n_neighbors
         if not isinstance(k, int | Integral):
             raise TypeError(f"n_neighbors does not take {type(k)} value, enter integer value")
         if k <= 0:
             raise ValueError(f"Expected n_neighbors > 0. Got {k}")
-        if int(k) + skips_own > n_rows:
+        if int(k) + skips_own > self.n_samples_fit_:
             raise ValueError(
                 f"Expected n_neighbors {'<' if skips_own else '<='} n_samples_fit, but n_neighbors = {k}, "
-                f"n_samples_fit = {n_rows}, n_samples = {queries.shape[0]}"
-                + ". Rows of zero weight do not count."
-                * (n_rows < self.n_samples_fit_)
+                f"n_samples_fit = {self.n_samples_fit_}, n_samples = {queries.shape[0]}"
             )
         return int(k)
 

@@ -99,7 +99,10 @@ class KNeighborsSupervised(Supervised, KNeighborsBase):
             if sp.issparse(queries):
                 return self._nearest(X, n_neighbors)
             queries = queries.take(rows, axis=1)
-        k = self._count(n_neighbors, X is None, len(rows), queries)
+        # Where too few rows have weight, all of them vote.
+        k = min(self._count(n_neighbors, X is None, queries), len(rows) - (X is None))
+        if not k:
+            raise ValueError("Only one row has weight, so no other can vote for it.")
         distances, found, _ = self._search(searcher.nearest, queries, k + (X is None), None)
         found = rows[found]
         if X is None:
@@ -148,7 +151,9 @@ class KNeighborsSupervised(Supervised, KNeighborsBase):
         else:
             running = self._predict_from(found, running=True)
             predictions = running.reshape(n_samples, limit, *y.shape[1:]).swapaxes(0, 1)
-        return np.array([score(y, predicted) for predicted in predictions], dtype=np.float64)
+        scores = np.array([score(y, predicted) for predicted in predictions], dtype=np.float64)
+        # More neighbours than there are rows with weight change nothing.
+        return np.pad(scores, (0, (max_neighbors or self.n_neighbors or 0) - limit), "edge")
 
     @staticmethod
     def _default_score(y: NDArray[Any], predicted: NDArray[Any]) -> float:

@@ -232,7 +232,12 @@ fn fold<S: Simd, const N: usize>(
     macro_rules! term {
         ($feature:expr, $v:expr) => {{
             let term = metric.term(simd, values($feature, $v), f64x8::splat(simd, query[$feature]));
-            if let Some(weights) = weights { term * weights[$feature] } else { term }
+            match weights.map(|weights| weights[$feature]) {
+                None => term,
+                // The term may have overflowed.
+                Some(0.0) => f64x8::splat(simd, 0.0),
+                Some(weight) => term * weight,
+            }
         }};
     }
     let n_features = query.len();
