@@ -62,3 +62,27 @@ def test_a_class_of_no_weight_never_wins(count):
 def test_bad_templates_are_named(prototypes, message):
     with pytest.raises(ValueError, match=message):
         PrototypeClassifier(prototypes=prototypes).fit(X, y)
+
+
+@pytest.mark.parametrize("container", [np.array, sp.csr_array])
+def test_hamming_prototypes_are_weighted_modes(container):
+    draw = np.random.default_rng(1)
+    rows, weights = draw.integers(-1, 3, size=X.shape), draw.integers(3, size=len(y))
+    model = PrototypeClassifier(metric="hamming").fit(container(rows), y, weights)
+    expected = [
+        [np.bincount(column + 1, weights[y == label]).argmax() - 1 for column in rows[y == label].T]
+        for label in range(3)
+    ]
+    assert_array_equal(model.prototypes_, expected)
+
+
+@pytest.mark.parametrize("container", [np.array, sp.csr_array])
+@pytest.mark.parametrize("count", [1, 2])
+@pytest.mark.parametrize(("metric", "kept"), [("hamming", 0.9), ("jaccard", 0.9), ("jaccard", 0.3)])
+def test_discrete_prototypes_recover_the_patterns_behind_noisy_rows(metric, kept, count, container):
+    patterns, sources = np.eye(2 * count).repeat(30, axis=1), np.arange(800) % (2 * count)
+    chances = np.where(patterns[sources], kept, 0.02)
+    rows = np.random.default_rng(1).random(chances.shape) < chances
+    model = PrototypeClassifier(count, metric=metric, random_state=0).fit(container(rows), sources // count)
+    assert_array_equal(model.prototypes_[np.argsort(model.prototypes_.argmax(axis=1))], patterns)
+    assert model.score(container(rows), sources // count) > 0.99

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import scipy.sparse as sp
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils import Tags, check_random_state
@@ -33,6 +34,33 @@ from kernelrs.neighbors._searchers import Searcher, make_searcher
 _CHUNK = 1 << 22
 
 
+def _common_features(X: Matrix, weights: Doubles) -> Doubles:
+    """The set whose mean intersection with rows of 0 and 1 is greatest for its mean union with them."""
+    shares = X.T @ (weights / weights.sum())
+    order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
+    shared, chosen = shares[order].cumsum(), np.zeros(len(shares))
+    if len(order):
+        unions = np.arange(1, len(order) + 1) + shared[-1] - shared
+        chosen[order[: (shared / unions).argmax() + 1]] = 1
+    return chosen
+
+
+def _commonest_values(X: Matrix, weights: Doubles) -> Doubles:
+    """Each column's value of greatest weight, and the least such value in a tie."""
+    entries = sp.coo_array(X)
+    entries.eliminate_zeros()
+    order = np.lexsort((entries.data, entries.col))
+    columns, values = entries.col[order], entries.data[order]
+    starts = np.flatnonzero((np.diff(columns, prepend=-1) != 0) | (np.diff(values, prepend=0) != 0))
+    totals = np.add.reduceat(weights[entries.row[order]], starts)
+    # Zero has the weight that the stored values leave.
+    zeros = weights.sum() - np.bincount(columns[starts], totals, X.shape[1])
+    columns = np.append(columns[starts], np.arange(len(zeros)))
+    values = np.append(values[starts], np.zeros(len(zeros)))
+    order = np.lexsort((values, -np.append(totals, zeros), columns))
+    return values[order[np.unique(columns[order], return_index=True)[1]]]
+
+
 class PrototypeClassifier(ClassifierMixin, Estimator):
     """Predicts the class of the nearest prototype.
 
@@ -46,7 +74,8 @@ class PrototypeClassifier(ClassifierMixin, Estimator):
         (n_classes, n_features) or (n_classes, n_templates, n_features) in the order of the sorted labels.
     metric : {"euclidean", "manhattan", "chebyshev", "cosine", "correlation", "hamming", "jaccard"}, \
 default="euclidean"
-        "correlation" is normalised correlation, which ignores a row's brightness and contrast.
+        "correlation" is normalised correlation, which ignores a row's brightness and contrast. For "hamming",
+        a prototype takes each feature's commonest value, and for "jaccard" it is a set of common features.
     random_state : int or RandomState, default=None
         Seeds the clustering.
     n_jobs : int, default=None
@@ -119,7 +148,8 @@ default="euclidean"
         return self
 
     def _learn(self, X: Matrix, labels: NDArray[np.int64], weights: Doubles) -> list[Doubles]:
-        if self.n_prototypes == 1:
+        is_discrete = self.metric in ("hamming", "jaccard")
+        if self.n_prototypes == 1 and not is_discrete:
             shares, threads = weights / weights.max(), thread_count(self.n_jobs)
             sums = _core.sum_by_group(labels, len(self.classes_), to_core(X), shares, threads)
             return [
@@ -127,10 +157,21 @@ default="euclidean"
             ]
         rows_by_class = np.split(labels.argsort(kind="stable"), np.bincount(labels).cumsum()[:-1])
         seeds = check_random_state(self.random_state)
-        return [
-            cluster_centers(X[rows], self.n_prototypes, weights[rows], seeds, self.n_jobs)
-            for rows in rows_by_class
-        ]
+        find = self._modes if is_discrete else cluster_centers
+        return [find(X[rows], self.n_prototypes, weights[rows], seeds, self.n_jobs) for rows in rows_by_class]
+
+    def _modes(self, X: Matrix, count: int, weights: Doubles, seeds: Any, n_jobs: int | None) -> Doubles:
+        """A typical row for each cluster. These metrics compare for equality, which a mean never meets."""
+        if not weights.any():
+            return np.empty((0, X.shape[1]))
+        X = (X != 0).astype(np.float32) if self.metric == "jaccard" else X
+        clusters = np.zeros(len(weights), np.int64)
+        if count > 1:
+            centres = _core.UnitMap(np.ascontiguousarray(cluster_centers(X, count, weights, seeds, n_jobs)))
+            clusters = centres.winners(to_core(X), thread_count(n_jobs))[0]
+        members = (np.flatnonzero(clusters == cluster) for cluster in np.unique(clusters[weights > 0]))
+        typical = _common_features if self.metric == "jaccard" else _commonest_values
+        return np.array([typical(X[rows], weights[rows]) for rows in members])
 
     def _templates(self, n_features: int) -> list[Doubles]:
         given = self.prototypes
