@@ -44,3 +44,11 @@ def test_groups_of_classes_and_threads_leave_the_solution_alone(monkeypatch):
     assert_array_equal(model.set_params(n_jobs=3).fit(X, y).dual_coef_, whole)
     monkeypatch.setattr(_reduced, "_GROUP_VALUES", 3 * 41**2)
     assert_allclose(model.fit(X, y).dual_coef_, whole, atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [30, 3000])
+@pytest.mark.parametrize("position", [0, 7])
+def test_an_outlier_does_not_make_the_other_rows_alike(n, position):
+    X = np.random.default_rng(0).normal(size=(n, 3))
+    X[position, 1] = 1e20
+    assert len(draw_basis(X, np.ones(n), 20, 0, 1)) == 20

@@ -18,7 +18,7 @@ from kernelrs._algebra.ridge import EPSILON, Spectrum, factorise, multiply, reso
 from kernelrs._algebra.scores import SignedTargets, Targets
 from kernelrs._memory import require_square_matrices
 from kernelrs._validation import Doubles, Matrix
-from kernelrs.kernels._bound import BoundKernel, affine, bands, linear_product, take_rows
+from kernelrs.kernels._bound import BoundKernel, Product, affine, bands, linear_product, take_rows
 
 # The share of the ridge that rounding in the normal equations may reach.
 _ROUNDING_ALLOWED = 1e-6
@@ -30,22 +30,31 @@ _DRAWS = 8
 
 def draw_basis(X: Matrix, weights: Doubles, size: int, random_state: Any, threads: int) -> NDArray[np.intp]:
     """Up to `size` distinct rows, drawn in proportion to their weights, in ascending order."""
-    rng, width = check_random_state(random_state), X.shape[1]
-    # Rows that a random direction cannot tell apart are equal, to within the rounding of any kernel.
-    direction = np.sin(np.arange(1.0, width + 1) ** 2)[:, None] / (2 * width)
-    project = linear_product(direction, origin=X[weights.argmax()] if isinstance(X, np.ndarray) else None)
+    rng = check_random_state(random_state)
     if len(weights) > _DRAWS * size:
         drawn = rng.randint(len(weights), size=_DRAWS * size).astype(np.intp)
         drawn = drawn[rng.random_sample(len(drawn)) < weights[drawn] / weights.max()]
-        first = np.unique(project(take_rows(X, drawn), threads), return_index=True)[1]
-        if len(first) >= size:
-            return np.sort(drawn[np.sort(first)[:size]])
+        if len(drawn) >= size:
+            positions = _projection(X, drawn)(take_rows(X, drawn), threads)
+            if len(first := np.unique(positions, return_index=True)[1]) >= size:
+                return np.sort(drawn[np.sort(first)[:size]])
     rows = np.flatnonzero(weights)
-    _, first, copies = np.unique(project(X, threads)[rows, 0], return_index=True, return_inverse=True)
+    positions = _projection(X, rows)(X, threads)[rows, 0]
+    _, first, copies = np.unique(positions, return_index=True, return_inverse=True)
     totals = np.bincount(first[copies], weights[rows])
     first.sort()
     waits = np.log(rng.exponential(size=len(first))) - np.log(totals[first])
     return np.sort(rows[first[np.argsort(waits)[:size]]])
+
+
+def _projection(X: Matrix, rows: NDArray[np.intp]) -> Product:
+    """Onto a random direction. Rows that it cannot tell apart are equal, to within a kernel's rounding."""
+    direction = np.sin(np.arange(1.0, X.shape[1] + 1) ** 2)[:, None] / (2 * X.shape[1])
+    if not isinstance(X, np.ndarray):
+        return linear_product(direction)
+    # The origin is a median, since all other rows look alike from an outlier.
+    few = np.sort(X[rows[:: 1 + len(rows) // 8]], axis=0)
+    return linear_product(direction, origin=few[len(few) // 2])
 
 
 class BasisRidge:
