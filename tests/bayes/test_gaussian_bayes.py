@@ -166,3 +166,22 @@ def test_bad_parameters_are_named(options, message):
 @parametrize_with_checks([GaussianBayes(kind) for kind in KINDS])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_far_class_without_weight_changes_nothing(kind):
+    expected = GaussianBayes(kind).fit(X, y).predict_proba(X)
+    model = GaussianBayes(kind).fit(np.vstack([X, X[0] + 1e12]), [*y, 3], [*np.ones(len(y)), 0])
+    assert_allclose(model.means_[3], X.mean(axis=0))
+    assert_allclose(model.predict_proba(X)[:, :3], expected, atol=1e-9)
+
+
+def test_a_far_class_does_not_blur_the_others():
+    means = np.array([[0.0], [1.0], [1e9]])
+    model = GaussianBayes.from_parameters(means, [[1.0]], covariance_type="tied")
+    assert_allclose(model.log_likelihood_ratio([[0.2], [3.0]], pair=(0, 1)), [-0.3, 2.5])
+
+
+def test_an_outlier_in_one_class_does_not_blur_the_other():
+    model = GaussianBayes().fit([[0.0], [2.0], [5.0], [1e20]], [0, 0, 1, 1])
+    assert_allclose(model.log_likelihood([[0.5], [3.0]])[:, 0], stats.norm(1, 1).logpdf([0.5, 3.0]))

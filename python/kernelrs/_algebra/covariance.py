@@ -98,7 +98,7 @@ def centred_class(
 def class_moments(
     X: Matrix, labels: NDArray[np.intp], weights: Doubles, kind: str, means: Doubles | None = None
 ) -> Moments:
-    """`kind` is "full", "tied" or "diag". A class without weight gets the pooled covariance."""
+    """`kind` is "full", "tied" or "diag". A class without weight gets the pooled mean and covariance."""
     counts, width = np.bincount(labels, weights).astype(np.float64), X.shape[1]
     groups = 1 if kind == "tied" else len(counts)
     if kind != "diag":
@@ -120,6 +120,9 @@ def class_moments(
     if not divisors.all():
         scatters[divisors == 0], divisors = scatters.sum(axis=0), np.where(divisors, divisors, counts.sum())
     np.divide(scatters.T, divisors, out=scatters.T)
+    if means is None and not counts.all():
+        largest = found[counts.argmax()]
+        found[counts == 0] = largest + counts / counts.sum() @ (found - largest)
     return Moments(counts, found, scatters)
 
 

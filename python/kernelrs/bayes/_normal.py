@@ -19,7 +19,10 @@ class Normals:
 
     def __init__(self, means: Doubles, factors: Doubles, features: NDArray[np.intp]) -> None:
         # Products are taken about a point within the data, so that an offset does not cancel in them.
-        self._centre, self._features, self._factors = means.mean(axis=0), features, factors
+        # A far class must not drag it away, so it is the median of the means that lies nearest to zero.
+        ordered = np.sort(means, axis=0)
+        self._centre = np.clip(0, ordered[(len(means) - 1) // 2], ordered[len(means) // 2])
+        self._features, self._factors = features, factors
         self._means = (means - self._centre)[:, features]
         self.is_tied = factors.ndim == 3 and len(factors) == 1
         deviations = factors if factors.ndim == 2 else factors.diagonal(axis1=1, axis2=2)
