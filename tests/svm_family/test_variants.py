@@ -82,9 +82,16 @@ def test_fuzzy_is_the_weighted_svm_with_input_space_distances(membership):
         radii = np.linalg.norm(X[rows] - X[rows].mean(axis=0), axis=1)
         squares = np.square(X[rows, None] - X[rows]).sum(axis=2)
         counts = (squares <= 0.75**2 * squares.mean()).sum(axis=1)
-        expected[rows] = 1 - radii / (1.01 * radii.max()) if membership == "center" else counts / counts.max()
+        typicality = 1 - radii / (1.01 * radii.max()) if membership == "center" else counts
+        expected[rows] = typicality / typicality.max()
     assert_allclose(model.memberships_, expected, atol=1e-8)
     assert_allclose(model.objective_, svm.SVC(kernel="linear").fit(X, y, expected).objective_)
+
+
+def test_fuzzy_finds_the_smaller_class_among_many_features():
+    y = np.arange(600) % 3 == 0
+    X = np.random.default_rng(0).normal(size=(600, 50)) + 3.5 * np.outer(y, np.eye(50)[0])
+    assert svm.FuzzySVC().fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.9
 
 
 @pytest.mark.parametrize(

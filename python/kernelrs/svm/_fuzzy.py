@@ -24,7 +24,8 @@ class FuzzySVC(BaseSVC):
     ----------
     membership : "center" or "density", default="center"
         "center" is 1 - r / ((1 + delta) r_max), with r the distance to the class's mean. "density" is the
-        weight of the class within `radius` of the sample, over the largest in the class; this form is ours.
+        weight of the class within `radius` of the sample. Either is divided by its largest value in the
+        class. That step and "density" are ours.
     delta : float, default=0.01
         Keeps the farthest sample from being deleted.
     radius : float, default=0.75
@@ -87,12 +88,12 @@ class FuzzySVC(BaseSVC):
             _core.check_gram_matrix(samples)
         for label in np.unique(targets[weights > 0]):
             rows = np.flatnonzero((targets == label) & (weights > 0))
-            self.memberships_[rows] = self._memberships(
-                samples[rows], rows, weights[rows] / weights[rows].sum()
-            )
+            typicality = self._typicality(samples[rows], rows, weights[rows] / weights[rows].sum())
+            # With many features no sample is near the mean, and a whole class would count for nothing.
+            self.memberships_[rows] = typicality / typicality.max()
         return super()._solve(X, targets, weights * self.memberships_, class_weights, start, report)
 
-    def _memberships(self, X: Any, rows: Any, shares: Doubles) -> Doubles:
+    def _typicality(self, X: Any, rows: Any, shares: Doubles) -> Doubles:
         """For the samples X of one class, which are at `rows` of the training set."""
         threads, given = thread_count(self.n_jobs), is_precomputed(self.kernel_)
         bound = BoundKernel(self.kernel_, rows if given else X).centred()
@@ -102,10 +103,10 @@ class FuzzySVC(BaseSVC):
         if squares.max() <= 1e-12 * abs(diagonal).max():
             return np.ones(len(rows))
         if self.membership == "center":
-            return np.asarray(1 - np.sqrt(squares / squares.max()) / (1 + self.delta))
+            return np.asarray(1 - np.sqrt(squares / squares.max()) + self.delta)
         reach, density = self.radius**2 * 2 * (shares * squares).sum(), np.empty(len(rows))
         for band in bands(len(rows), len(rows)):
             near = bound.block(X[band], threads) - diagonal / 2 >= (diagonal[band, None] - reach) / 2
             density[band] = np.einsum("ij,j->i", near, shares)
         # A sample is near itself, whatever the rounding.
-        return np.asarray(np.maximum(density, shares) / max(density.max(), shares.max()))
+        return np.asarray(np.maximum(density, shares))
