@@ -176,3 +176,19 @@ def test_a_sigmoid_svm_is_the_three_layer_network_of_its_support_vectors():
     model = svm.SVC(kernel="sigmoid", gamma=0.05, coef0=-0.5).fit(X, y)
     hidden = np.tanh(X @ (0.05 * model.support_vectors_.T) - 0.5)
     assert_allclose(hidden @ model.dual_coef_[0] + model.intercept_, model.decision_function(X), atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{"nu": 0.1}, {"C": 1}])
+def test_a_small_ball_is_as_accurate_as_a_large_one(options):
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    radius = svm.SVDD(kernel="linear", tol=1e-9, **options).fit(X).radius_
+    assert_allclose(svm.SVDD(kernel="linear", **options).fit(X / 1e3).radius_, radius / 1e3, rtol=1e-3)
+    # A wide RBF's squared distances are 2 gamma times those of the input.
+    assert_allclose(svm.SVDD(gamma=5e-9, **options).fit(X).radius_, radius / 1e4, rtol=1e-3)
+
+
+def test_a_far_sample_without_weight_leaves_the_ball_alone():
+    X, model = np.random.default_rng(0).normal(size=(100, 3)), svm.SVDD(kernel="linear", tol=1e-9)
+    expected = model.fit(X).decision_function(X)
+    model.fit(np.insert(X, 0, 1e12, axis=0), sample_weight=np.arange(101) > 0)
+    assert_allclose(model.decision_function(X), expected, atol=1e-7)

@@ -16,6 +16,20 @@ from kernelrs.kernels._bound import BoundKernel, no_overflow
 from kernelrs.kernels._names import is_plain_callable
 from kernelrs.svm._base import COMPUTED_KERNEL, NU_RULE, BaseSVM, Start
 
+# Samples from which the size of the data in feature space is guessed.
+_SURVEYED = 16
+
+
+def _tolerance_scale(bound: BoundKernel, weights: Doubles, threads: int) -> float:
+    """The median squared distance between samples, up to 1. An absolute `tol` can exceed a small ball."""
+    rows = np.flatnonzero(weights)
+    gram = bound.select(rows[:: 1 + len(rows) // _SURVEYED]).gram(None, threads)
+    norms = np.add.outer(gram.diagonal(), gram.diagonal())
+    squares = norms - 2 * gram
+    # Smaller distances are rounding.
+    squares = np.sort(squares[squares > 1e-10 * abs(norms)])
+    return min(1.0, float(squares[len(squares) // 2])) if len(squares) else 1.0
+
 
 class SVDD(OutlierMixin, BaseSVM):
     """Finds the smallest ball that holds most of the samples. The kernel cannot be "precomputed".
@@ -38,6 +52,7 @@ class SVDD(OutlierMixin, BaseSVM):
         "nu": NU_RULE,
         "C": rules.NONE | rules.number(0, brackets="(]"),
     }
+    _tol_scale = 1.0
 
     def __init__(
         self,
@@ -76,6 +91,9 @@ class SVDD(OutlierMixin, BaseSVM):
     def _formulation(self) -> _core.Formulation:
         return _core.Formulation.ball(self._nu)
 
+    def _trainer(self, formulation: _core.Formulation, **overrides: Any) -> _core.SvmTrainer:
+        return super()._trainer(formulation, tol=self.tol * self._tol_scale, **overrides)
+
     def _train(
         self, X: MatrixLike, y: Any, sample_weight: ArrayLike | None, report: Report | None
     ) -> str | None:
@@ -93,7 +111,13 @@ class SVDD(OutlierMixin, BaseSVM):
     ) -> str | None:
         threads, total = thread_count(self.n_jobs), self._nu * weights.sum()
         bound = BoundKernel(self.kernel_, X).centred()
+        if bound.origin is not None and not weights.all():
+            # A sample without weight must not move the origin.
+            bound = bound._replace(
+                basis=np.where(weights[:, None] > 0, X, X[weights.argmax()]), origin=None
+            ).centred()
         diagonal = no_overflow(bound.diagonal(X, threads))
+        self._tol_scale = _tolerance_scale(bound, weights, threads)
         early_stop = super()._solve(bound.basis, diagonal, weights, class_weights, start, report)
         self.support_vectors_, self._origin = X[self.support_].astype(np.float64), bound.origin
         self.dual_coef_, self.intercept_ = self.dual_coef_ / total, self.intercept_ / total
