@@ -82,9 +82,16 @@ def test_fuzzy_is_the_weighted_svm_with_input_space_distances(membership):
         radii = np.linalg.norm(X[rows] - X[rows].mean(axis=0), axis=1)
         squares = np.square(X[rows, None] - X[rows]).sum(axis=2)
         counts = (squares <= 0.75**2 * squares.mean()).sum(axis=1)
-        expected[rows] = 1 - radii / (1.01 * radii.max()) if membership == "center" else counts / counts.max()
+        typicality = 1 - radii / (1.01 * radii.max()) if membership == "center" else counts
+        expected[rows] = typicality / typicality.max()
     assert_allclose(model.memberships_, expected, atol=1e-8)
     assert_allclose(model.objective_, svm.SVC(kernel="linear").fit(X, y, expected).objective_)
+
+
+def test_fuzzy_finds_the_smaller_class_among_many_features():
+    y = np.arange(600) % 3 == 0
+    X = np.random.default_rng(0).normal(size=(600, 50)) + 3.5 * np.outer(y, np.eye(50)[0])
+    assert svm.FuzzySVC().fit(X[:200], y[:200]).score(X[200:], y[200:]) > 0.9
 
 
 @pytest.mark.parametrize(
@@ -169,3 +176,19 @@ def test_a_sigmoid_svm_is_the_three_layer_network_of_its_support_vectors():
     model = svm.SVC(kernel="sigmoid", gamma=0.05, coef0=-0.5).fit(X, y)
     hidden = np.tanh(X @ (0.05 * model.support_vectors_.T) - 0.5)
     assert_allclose(hidden @ model.dual_coef_[0] + model.intercept_, model.decision_function(X), atol=1e-10)
+
+
+@pytest.mark.parametrize("options", [{"nu": 0.1}, {"C": 1}])
+def test_a_small_ball_is_as_accurate_as_a_large_one(options):
+    X = np.random.default_rng(0).normal(size=(500, 3))
+    radius = svm.SVDD(kernel="linear", tol=1e-9, **options).fit(X).radius_
+    assert_allclose(svm.SVDD(kernel="linear", **options).fit(X / 1e3).radius_, radius / 1e3, rtol=1e-3)
+    # A wide RBF's squared distances are 2 gamma times those of the input.
+    assert_allclose(svm.SVDD(gamma=5e-9, **options).fit(X).radius_, radius / 1e4, rtol=1e-3)
+
+
+def test_a_far_sample_without_weight_leaves_the_ball_alone():
+    X, model = np.random.default_rng(0).normal(size=(100, 3)), svm.SVDD(kernel="linear", tol=1e-9)
+    expected = model.fit(X).decision_function(X)
+    model.fit(np.insert(X, 0, 1e12, axis=0), sample_weight=np.arange(101) > 0)
+    assert_allclose(model.decision_function(X), expected, atol=1e-7)
