@@ -46,7 +46,8 @@ class Fuzzy(Plain):
             bands = (rows[start : start + 1000] for start in range(0, rows.shape[0], 1000))
             means = np.concatenate([rbf_kernel(band, rows, self.setting).mean(axis=1) for band in bands])
             distances = np.sqrt(np.maximum(1 - 2 * means + means.mean(), 1e-30))
-            weights[y == label] = 1 - distances / (1.01 * distances.max())
+            nearness = 1 - distances / (1.01 * distances.max())
+            weights[y == label] = nearness / nearness.max()
         self.svc_ = SVC(gamma=self.setting).fit(X, y, weights)
         return self
 

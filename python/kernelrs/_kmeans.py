@@ -8,7 +8,7 @@ from sklearn.utils import check_random_state, gen_batches
 from sklearn.utils.extmath import row_norms
 
 from kernelrs import _core
-from kernelrs._algebra.basis import draw_basis
+from kernelrs._algebra.basis import draw_basis, rough_median
 from kernelrs._threads import single_threaded_libraries, thread_count
 from kernelrs._validation import Doubles, Matrix, to_core, to_dense
 
@@ -37,7 +37,7 @@ def cluster_centers(
         return np.asarray(to_dense(candidates))
     is_wide = not isinstance(X, np.ndarray) and 32 * X.nnz < X.shape[0] * X.shape[1]
     # Expanded distances are accurate only near the origin, and their squares must stay in range.
-    spread = candidates if is_wide else to_dense(candidates) - to_dense(candidates[[0]])
+    spread = candidates if is_wide else to_dense(candidates) - rough_median(to_dense(candidates))
     unit = abs(spread).max()
     with single_threaded_libraries():
         if is_wide or X.shape[1] > 2 * _DIRECTIONS:

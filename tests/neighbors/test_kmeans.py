@@ -34,3 +34,10 @@ def test_centres_are_the_means_of_their_rows_and_as_good_as_scikit_learns(storag
         rows = nearest == cluster
         assert_allclose(center, np.average(X[rows], axis=0, weights=weights[rows]), atol=1e-3)
     assert weights @ distances**2 < 1.02 * KMeans(8, random_state=0).fit(X, sample_weight=weights).inertia_
+
+
+@pytest.mark.parametrize("place", [0, 120])
+def test_an_outlier_costs_one_centre_wherever_it_stands(place):
+    blobs = np.repeat(np.arange(12.0), 20)[:, None] + np.random.default_rng(0).normal(size=(240, 1)) / 1e3
+    centers = cluster_centers(np.insert(blobs, place, 1e10, axis=0), 13, np.ones(241), 0)
+    assert_allclose(np.sort(centers.ravel()), [*range(12), 1e10], atol=0.01)

@@ -226,3 +226,11 @@ def test_units_may_be_assigned_in_fortran_order():
     expected = model.predict(X)
     model.cluster_centers_ = np.asfortranarray(model.cluster_centers_)
     assert_array_equal(model.predict(X), expected)
+
+
+@pytest.mark.parametrize("threshold", [127, -3.5])
+def test_a_recalled_state_is_read_back_as_itself(threshold):
+    patterns = np.random.default_rng(0).choice([-255, 255], (2, 40))
+    model = Hopfield(threshold=threshold).fit(patterns)
+    assert_array_equal(model.recall(patterns) > threshold, patterns > 0)
+    assert_array_equal(model.energy(model.recall(patterns)), model.energy(patterns))

@@ -172,3 +172,11 @@ def test_pairs_that_run_side_by_side_give_the_same_bits():
     alone, shared = (OnlineSVC(random_state=0, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     np.testing.assert_array_equal(alone.dual_coef_, shared.dual_coef_)
     np.testing.assert_array_equal(alone.intercept_, shared.intercept_)
+
+
+@pytest.mark.parametrize("budget", [30, 100])
+def test_a_tight_budget_does_not_hand_everything_to_the_rare_class(budget):
+    random = np.random.default_rng(0)
+    y = random.random(3000) < 0.1
+    X = random.normal(size=(3000, 50)) + 0.5 * y[:, None]
+    assert OnlineSVC(budget=budget, random_state=0).fit(X, y).score(X, y) >= 0.89

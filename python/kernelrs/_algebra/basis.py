@@ -24,6 +24,7 @@ from kernelrs.kernels._bound import BoundKernel, Product, affine, bands, linear_
 _ROUNDING_ALLOWED = 1e-6
 # Rows from which a mean is guessed.
 _SURVEYED = 64
+_MEDIAN_ROWS = 8
 # Draws for each row of a basis, before all the rows are searched for distinct ones.
 _DRAWS = 8
 
@@ -52,9 +53,13 @@ def _projection(X: Matrix, rows: NDArray[np.intp]) -> Product:
     direction = np.sin(np.arange(1.0, X.shape[1] + 1) ** 2)[:, None] / (2 * X.shape[1])
     if not isinstance(X, np.ndarray):
         return linear_product(direction)
-    # The origin is a median, since all other rows look alike from an outlier.
-    few = np.sort(X[rows[:: 1 + len(rows) // 8]], axis=0)
-    return linear_product(direction, origin=few[len(few) // 2])
+    return linear_product(direction, origin=rough_median(X[rows[:: 1 + len(rows) // _MEDIAN_ROWS]]))
+
+
+def rough_median(X: NDArray[Any]) -> NDArray[Any]:
+    """Of a few rows, as an origin. From an outlier, all the other rows would look alike."""
+    few = np.sort(X[:: -(-len(X) // _MEDIAN_ROWS)], axis=0)
+    return np.asarray(few[len(few) // 2])
 
 
 class BasisRidge:

@@ -1,6 +1,7 @@
 """Hopfield's associative memory."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -80,14 +81,18 @@ class Hopfield(OneToOneFeatureMixin, TransformerMixin, Estimator):
         return self._store(X, is_new=not hasattr(self, "couplings_"))
 
     def recall(self, X: MatrixLike) -> Doubles:
-        """The stable state that each row of `X` settles into, with 1 for on and `off_value_` for off."""
+        """The stable state that each row of `X` settles into, with 1 for on and `off_value_` for off.
+
+        If either lies on the wrong side of `threshold`, the nearest whole number beyond it stands in.
+        """
         probes = self._probes(X)
-        recalled = np.empty(probes.shape)
+        recalled, floor = np.empty(probes.shape), math.floor(self.threshold)
+        levels = np.array([min(self.off_value_, floor), max(1, floor + 1)], float)
         for rows, states in self._states(probes):
             _core.settle_hopfield(
                 self.couplings_, self._handle(), states, states @ self.couplings_, thread_count(self.n_jobs)
             )
-            np.maximum(states, self.off_value_, out=recalled[rows])
+            levels.take(states > 0, out=recalled[rows], mode="clip")
         return recalled
 
     def transform(self, X: MatrixLike) -> Doubles:

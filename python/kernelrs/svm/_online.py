@@ -23,7 +23,7 @@ class OnlineSVC(StreamSVC):
     Parameters
     ----------
     budget : int, default=None
-        The most support vectors to keep. The worst misclassified go first, and then the least weighty.
+        The most support vectors to keep. Each class loses its worst misclassified, then its least weighty.
     n_epochs : int, default=1
         Passes that `fit` makes. Without a budget, more of them reach the batch solution.
     shuffle : bool, default=True
@@ -119,5 +119,9 @@ def _least_useful(rows: Rows) -> NDArray[np.intp]:
     """Support vectors in the order in which to drop them. Each class's best comes at the end."""
     worst = rows.margins().min(axis=0)
     order = np.lexsort((worst, abs(rows.coefficients).sum(axis=0), np.minimum(worst, 0)))
-    best = len(order) - 1 - np.unique(rows.labels[order[::-1]], return_index=True)[1]
-    return np.concatenate([np.delete(order, best), order[best]])
+    # Each class loses its share. Dropping by error alone can tip the whole model over to a rare class.
+    labels, ranks = rows.labels[order], np.empty(len(order))
+    for label in np.unique(labels):
+        members = np.flatnonzero(labels == label)
+        ranks[members] = np.arange(1, len(members) + 1) / len(members)
+    return order[ranks.argsort(kind="stable")]
