@@ -2,6 +2,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -100,3 +101,12 @@ def test_a_libsvm_model_keeps_its_order_for_ties(tmp_path):
     (tmp_path / "model").write_text(header.replace("|", "\n") + "\n0 0 3:1\n")
     model = load_libsvm_model(tmp_path / "model")
     assert set(run(model, options={"zipmap": False})[0]) == set(model.predict(QUERIES)) == {5}
+
+
+@pytest.mark.parametrize("y", [Y % 2, Y], ids=["two", "four"])
+def test_calibration_reads_the_scores_of_an_svm_that_has_probabilities(y):
+    model = CalibratedClassifierCV(svm.SVC(probability=True, random_state=0), cv=2).fit(X, y)
+    queries = np.float32(QUERIES)
+    assert_allclose(
+        run(model, queries, options={"zipmap": False})[1], model.predict_proba(queries), atol=1e-5
+    )

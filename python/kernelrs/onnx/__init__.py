@@ -23,12 +23,16 @@ def _standardizer(graph: _graph.Graph, model: model_selection.Standardizer, x: s
 
 
 def _register(kind: type, build: _graph.Builder) -> None:
+    options = _CLASSIFIER_OPTIONS if issubclass(kind, ClassifierMixin) else None
+    if options and hasattr(kind, "decision_function"):
+        # Through this option, calibration and other wrappers ask for scores in place of probabilities.
+        options = options | {"raw_scores": [False, True]}
     update_registered_converter(
         kind,
         f"Kernelrs{kind.__name__}",
         _graph.declare_outputs,
         _graph.converter(build),
-        options=_CLASSIFIER_OPTIONS if issubclass(kind, ClassifierMixin) else None,
+        options=options,
     )
 
 

@@ -38,6 +38,9 @@ class Graph:
         self._container.add_initializer(name, kind, list(array.shape), values)
         return str(name)
 
+    def wants_scores(self, model: Any) -> bool:
+        return bool(self._container.get_options(model, {"raw_scores": False})["raw_scores"])
+
     def double(self, name: str) -> str:
         return self("Cast", name, to=TensorProto.DOUBLE)
 

@@ -80,7 +80,7 @@ def classifier(graph: Graph, model: Any, x: str) -> list[str]:
         )
     order = getattr(model, "_vote_order", None)
     label = graph.best_class(model, scores if model.break_ties and n_classes > 2 else votes, order)
-    if not model.probA_.size:
+    if not model.probA_.size or graph.wants_scores(model):
         return [label, scores]
     pairwise = graph("Sigmoid", graph("Sub", graph("Mul", decisions, -model.probA_), model.probB_))
     return [label, _couple(graph, graph("Min", graph("Max", pairwise, _LEAST), 1 - _LEAST), n_classes)]
