@@ -14,10 +14,11 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
 from svm_reference import blobs, gaps_and_objectives, wave
 
 from kernelrs import kernels as k
@@ -216,3 +217,24 @@ def test_a_worker_that_dies_in_mid_fit_changes_nothing(client):
     survivor = DistributedSVC(C=10).set_callbacks(killer).fit(*spread(X, y))
     assert survivor.n_rounds_ > 2 and killer.victim not in client.run(os.getpid).values()
     assert_array_equal(survivor.dual_coef_, DistributedSVC(C=10).fit(*spread(X, y)).dual_coef_)
+
+
+@pytest.mark.parametrize("n_rows", [30, 100], ids=["gathered", "in rounds"])
+def test_columns_in_another_order_are_refused(n_rows):
+    X, y = blobs(n_rows)
+    table = pd.DataFrame(X).add_prefix("x")
+    model, neighbors = DistributedSVC().fit(table, y), DistributedNeighbors().fit(table)
+    assert_array_equal(model.to_local().feature_names_in_, table.columns)
+    assert_array_equal(predict(model, table).compute(), model.predict(table))
+    for call in (model.predict, neighbors.kneighbors, lambda queries: predict(model, queries)):
+        with pytest.raises(ValueError, match="same order"):
+            call(table.iloc[:, ::-1])
+    assert not hasattr(model.fit(X, y), "feature_names_in_")
+
+
+def test_predict_serves_a_pipeline_that_picks_columns_by_name():
+    X, y = blobs(60)
+    table = pd.DataFrame({"size": X[:, 0], "kind": np.array(["a", "b"])[y]})
+    columns = make_column_transformer((StandardScaler(), ["size"]), (OneHotEncoder(), ["kind"]))
+    model = make_pipeline(columns, SVC()).fit(table, y)
+    assert_array_equal(predict(model, table[["kind", "size"]]).compute(), model.predict(table))

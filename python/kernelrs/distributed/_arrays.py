@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 # Dask is only partly typed.
 dask: Any = importlib.import_module("dask")
@@ -24,6 +24,20 @@ def _as_array(values: Any) -> Any:
     return da.asarray(values)
 
 
+def _with_names(block: Any, columns: Any) -> Any:
+    if columns is None:
+        return block
+    import pandas as pd
+
+    return pd.DataFrame(block, columns=columns, copy=False).infer_objects()
+
+
+def note_features(estimator: Any, given: Any, width: int) -> None:
+    """Records the number of features, and the names that the blocks of a data frame have lost."""
+    header = _with_names(np.empty((0, width)), getattr(given, "columns", None))
+    validate_data(estimator, header, skip_check_array=True)
+
+
 def in_row_blocks(X: Any) -> Any:
     """X as a Dask matrix whose blocks hold whole rows."""
     X = _as_array(X)
@@ -35,7 +49,10 @@ def in_row_blocks(X: Any) -> Any:
 def numbered_blocks(X: Any, *vectors: Any) -> list[tuple[Any, ...]]:
     """For each block that has rows: its first row's number, and its delayed part of X and of each vector."""
     if math.isnan(X.shape[0]):
-        raise ValueError("The sizes of X's blocks are unknown. Call X.compute_chunk_sizes() first.")
+        raise ValueError(
+            "The sizes of X's blocks are unknown. Call compute_chunk_sizes() on an array first, "
+            "or to_dask_array(lengths=True) on a data frame."
+        )
     parts = [X.to_delayed().ravel()]
     for vector in map(_as_array, vectors):
         if vector.shape != X.shape[:1]:
@@ -45,24 +62,24 @@ def numbered_blocks(X: Any, *vectors: Any) -> list[tuple[Any, ...]]:
     return [block for size, block in zip(X.chunks[0], zip(starts, *parts, strict=True), strict=True) if size]
 
 
-def _call(block: Any, model: Any, method: str, empty: Any) -> Any:
+def _call(block: Any, columns: Any, model: Any, method: str, empty: Any) -> Any:
     if not block.shape[0]:
         return empty
-    result = getattr(model, method)(block)
+    result = getattr(model, method)(_with_names(block, columns))
     if isinstance(result, list) and np.ndim(result[0]) == 2:
         raise ValueError(f"{method} must return one array, and not a table for each output.")
     return result if sp.issparse(result) else np.asarray(result)
 
 
-def _empty_result(model: Any, X: Any, method: str) -> Any:
+def _empty_result(model: Any, X: Any, columns: Any, method: str) -> Any:
     """No rows of the method's result. A row of X is computed only if the model refuses a row of zeros."""
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _call(np.zeros((1, X.shape[1]), X.dtype), model, method, None)[:0]
+            return _call(np.zeros((1, X.shape[1]), X.dtype), columns, model, method, None)[:0]
     except Exception:
         for block in X.to_delayed().ravel():
             if (row := block[:1].compute()).shape[0]:
-                return _call(row, model, method, None)[:0]
+                return _call(row, columns, model, method, None)[:0]
         raise
 
 
@@ -73,14 +90,17 @@ def predict(model: Any, X: Any, method: str = "predict") -> Any:
     ----------
     model : estimator
         Any fitted estimator or pipeline. Each worker receives it once, as it is now.
-    X : dask.array.Array of shape (n_samples, n_features)
+    X : dask.array.Array or data frame of shape (n_samples, n_features)
     method : str, default="predict"
         Or another that gives a value or a row per sample, such as "decision_function" or "transform".
     """
     check_is_fitted(model)
-    X = in_row_blocks(X)
-    empty = _empty_result(model, X, method)
+    columns, X = getattr(X, "columns", None), in_row_blocks(X)
+    empty = _empty_result(model, X, columns, method)
     # The model may be fitted again before the result is computed.
     shared = dask.delayed(copy.deepcopy(model), traverse=False)
     layout = {"drop_axis": 1} if empty.ndim == 1 else {"chunks": (X.chunks[0], empty.shape[1:])}
-    return X.map_blocks(_call, shared, method, dask.delayed(empty), meta=empty, dtype=empty.dtype, **layout)
+    names = dask.delayed(columns, traverse=False)
+    return X.map_blocks(
+        _call, names, shared, method, dask.delayed(empty), meta=empty, dtype=empty.dtype, **layout
+    )

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, MatrixLike, validate_samples
-from kernelrs.distributed._arrays import dask, in_row_blocks, numbered_blocks
+from kernelrs.distributed._arrays import dask, in_row_blocks, note_features, numbered_blocks
 from kernelrs.neighbors import NearestNeighbors
 
 Found: TypeAlias = tuple[Doubles, NDArray[np.int64]]
@@ -70,12 +70,12 @@ class DistributedNeighbors(Estimator):
     def fit(self, X: Any, y: Any = None) -> Self:
         """Indexes each block on the worker that holds it. `y` is ignored."""
         with self._fitting():
-            X = in_row_blocks(X)
+            given, X = X, in_row_blocks(X)
             self._starts, blocks = zip(*numbered_blocks(X), strict=True)
             self._indexes = dask.persist(*(dask.delayed(_fit)(block, self.get_params()) for block in blocks))
             # Waiting for every block brings out its errors.
             self.n_samples_fit_ = sum(dask.compute(*(index.n_samples_fit_ for index in self._indexes)))
-            self.n_features_in_ = X.shape[1]
+            note_features(self, given, X.shape[1])
         return self
 
     def kneighbors(self, X: MatrixLike, n_neighbors: int | None = None, return_distance: bool = True) -> Any:

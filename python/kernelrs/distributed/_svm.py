@@ -14,7 +14,7 @@ from kernelrs._progress import Report
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, MatrixLike, as_matrix, class_weights
 from kernelrs.distributed import _blocks as blocks
-from kernelrs.distributed._arrays import da, dask, in_row_blocks, numbered_blocks
+from kernelrs.distributed._arrays import da, dask, in_row_blocks, note_features, numbered_blocks
 from kernelrs.distributed._blocks import Problem, Rows, Status, Survey, Terms
 from kernelrs.kernels import Kernel
 from kernelrs.kernels._names import BY_NAME, fitted_kernel
@@ -73,7 +73,15 @@ class _Distributed(BaseSVM):
     def _train(
         self, X: MatrixLike, y: Any, sample_weight: ArrayLike | None, report: Report | None
     ) -> str | None:
-        deadline, X = time.monotonic() + (self.max_time or math.inf), in_row_blocks(X)
+        matrix = in_row_blocks(X)
+        stop = self._train_on_blocks(matrix, y, sample_weight, report)
+        note_features(self, X, matrix.shape[1])
+        return stop
+
+    def _train_on_blocks(
+        self, X: Any, y: Any, sample_weight: ArrayLike | None, report: Report | None
+    ) -> str | None:
+        deadline = time.monotonic() + (self.max_time or math.inf)
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if X.shape[0] <= FIRST_ROWS:
@@ -121,7 +129,7 @@ class _Distributed(BaseSVM):
             b[np.searchsorted(held.numbers, numbers)] = coefficients
         self._adopt(fit, held.X, self._formulation())
         self.support_ = held.numbers[fit.support].astype(np.int32 if X.shape[0] < 2**31 else np.int64)
-        self.shape_fit_, self.n_features_in_, self.bytes_moved_ = X.shape, X.shape[1], cluster.bytes_moved
+        self.shape_fit_, self.bytes_moved_ = X.shape, cluster.bytes_moved
         self.kkt_gap_, self.n_iter_ = _gaps(reports), steps if is_classifier(self) else int(np.sum(steps))
         stop = None if self.kkt_gap_.max() <= self.tol else stop or "stalled"
         self.fit_status_ = int(stop is not None)
