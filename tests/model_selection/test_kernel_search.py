@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 import pytest
+from sklearn import config_context
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -166,3 +167,14 @@ def test_groups_and_progress(capsys):
 def test_bad_searches_are_refused(space, options, message):
     with pytest.raises(ValueError, match=message):
         ms.KernelSearch(SVC(), space, **options).fit(*rings(30))
+
+
+def test_weights_under_metadata_routing():
+    (X, y), weights = blobs(90), 1 + np.arange(90) % 3
+    search = ms.KernelSearch(make_pipeline(StandardScaler(), SVC()), {"svc__C": [1]}, cv=2)
+    expected = search.fit(X, y, weights).score(X, y, weights)
+    with config_context(enable_metadata_routing=True):
+        assert search.fit(X, y, weights).score(X, y, weights) == expected
+        np.testing.assert_allclose(search.best_estimator_[0].mean_, np.average(X, 0, weights))
+        search.estimator[0].set_fit_request(sample_weight=False)
+        np.testing.assert_allclose(search.fit(X, y, weights).best_estimator_[0].mean_, X.mean(axis=0))

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn import config_context
+from sklearn import config_context, get_config
 from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, indexable
+from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import has_fit_parameter
 
@@ -121,10 +122,19 @@ def fit_weighted(estimator: Any, data: Data, method: str = "fit") -> Any:
         return getattr(estimator, method)(data.X, data.y, **dict.fromkeys(names, data.weights))
 
 
+def _takes_weights(step: Any) -> bool:
+    if not (hasattr(step, "fit") and has_fit_parameter(step, "sample_weight")):
+        return False
+    if not get_config()["enable_metadata_routing"]:
+        return True
+    # A step that routes to others has no requests of its own.
+    own = getattr(get_routing_for_object(step), "fit", None)
+    return own is None or own.requests.get("sample_weight") is not False
+
+
 def _weight_arguments(estimator: Any, required: bool) -> list[str]:
     if type(estimator) is not Pipeline:
-        takes = required or (hasattr(estimator, "fit") and has_fit_parameter(estimator, "sample_weight"))
-        return ["sample_weight"] * takes
+        return ["sample_weight"] * (required or _takes_weights(estimator))
     return [
         f"{name}__{argument}"
         for name, step in estimator.steps

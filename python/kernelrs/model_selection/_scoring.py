@@ -5,6 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn import config_context
 from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import check_scoring, get_scorer, get_scorer_names, r2_score
 
@@ -47,5 +48,9 @@ class Scoring:
         return _r2 if is_regressor(model) and self.given in (None, "r2") else None
 
     def __call__(self, estimator: Any, data: Data) -> Any:
-        weights = {} if data.weights is None else {"sample_weight": data.weights}
-        return self.scorer(estimator, data.X, *([] if data.y is None else [data.y]), **weights)
+        arguments = estimator, data.X, *([] if data.y is None else [data.y])
+        if data.weights is None:
+            return self.scorer(*arguments)
+        # Under routing, a pipeline refuses weights that its last step has not requested.
+        with config_context(enable_metadata_routing=False):
+            return self.scorer(*arguments, sample_weight=data.weights)
