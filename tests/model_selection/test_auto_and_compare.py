@@ -128,3 +128,17 @@ def test_a_preprocessor_is_fitted_within_each_fold():
     [result] = compare(X, y, models={"svm": SVC()}, preprocessor=steps, cv=3)
     assert max(model.best_score_, result.score) < 0.75 < 0.9 < model.score(X, y)
     assert not hasattr(steps[0], "statistics_")
+
+
+def test_splits_may_be_masks():
+    X, y = blobs(60)
+    masks = [(np.arange(60) % 3 != fold, np.arange(60) % 3 == fold) for fold in range(3)]
+    numbers = [tuple(map(np.flatnonzero, split)) for split in masks]
+    assert AutoSVC(cv=masks).fit(X, y).best_score_ == AutoSVC(cv=numbers).fit(X, y).best_score_
+
+
+def test_a_fold_of_one_row_is_not_scored_by_r2():
+    (X, y), groups = wave(61), np.r_[3, np.arange(60) % 3]
+    others = [(np.flatnonzero(groups != group), np.flatnonzero(groups == group)) for group in range(3)]
+    expected = AutoSVR(cv=others).fit(X, y).best_score_
+    assert AutoSVR().fit(X, y, groups=groups).best_score_ == pytest.approx(expected)

@@ -38,6 +38,7 @@ from kernelrs.model_selection._folds import (
     configured,
     fit_weighted,
     fitted_head,
+    is_count,
     make_splits,
 )
 from kernelrs.model_selection._scoring import SCORING, Scoring
@@ -186,10 +187,12 @@ class _Auto(Tuned):
         """The splits at each size of subsample. There are none if the data is too small to hold any out."""
         if self.cv is None and len(weights) < 4:
             return []
+        # R^2 is undefined on one row, which is all that small groups or zero weights may leave in a fold.
+        fewest = 2 if is_count(self.cv) and not is_classifier(self) and self.scoring in (None, "r2") else 1
         splits = []
         for split in make_splits(self.cv, data, groups, is_classifier(self), rng):
             train, test = (rows[weights[rows] > 0] for rows in split)
-            if len(train) and len(test) and (np.ptp(strata[train]) or not is_classifier(self)):
+            if len(train) and len(test) >= fewest and (np.ptp(strata[train]) or not is_classifier(self)):
                 splits.append((train, test))
         if not splits:
             return []

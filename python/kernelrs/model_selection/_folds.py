@@ -75,11 +75,21 @@ def group_splitter(n_folds: int, stratified: bool) -> Any:
     return (StratifiedGroupKFold if stratified else GroupKFold)(n_folds)
 
 
+def numbered_splits(splitter: Any, data: Data, groups: Any) -> list[Split]:
+    """Each side as row numbers, though the splitter may give masks."""
+
+    def numbers(rows: ArrayLike) -> Rows:
+        rows = np.asarray(rows)
+        return np.arange(count(data.X))[rows] if rows.dtype == bool else rows
+
+    return [(numbers(train), numbers(test)) for train, test in splitter.split(data.X, data.y, groups)]
+
+
 def make_splits(cv: Any, data: Data, groups: Any, classifies: bool, random_state: Any) -> list[Split]:
     """Those of `cv`. A number of folds is dealt out at random, by class, with each group in one fold."""
     X, y, _ = data
     if not is_count(cv):
-        splits = [(np.asarray(train), np.asarray(test)) for train, test in check_cv(cv).split(X, y, groups)]
+        splits = numbered_splits(check_cv(cv), data, groups)
         if not splits:
             raise ValueError("cv gave no splits. A generator can be used only once.")
         return splits

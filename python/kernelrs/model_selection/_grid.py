@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from numbers import Real
 from typing import Any, Self
 
-import numpy as np
 import sklearn
 from sklearn import model_selection
 from sklearn.base import is_classifier
@@ -31,6 +30,7 @@ from kernelrs.model_selection._folds import (
     has_classes,
     is_count,
     last_step,
+    numbered_splits,
 )
 from kernelrs.model_selection._results import cv_results, report_failures
 from kernelrs.model_selection._scoring import SCORING, Scoring
@@ -165,10 +165,7 @@ class _SharedSearch:
 
     def _cells(self, candidates: list[Candidate], data: Data, groups: Any, scoring: Scoring) -> list[Cell]:
         splitter = model_selection.check_cv(self.cv, data.y, classifier=is_classifier(self.estimator))
-        splits = [
-            (np.asarray(train), np.asarray(test))
-            for train, test in splitter.split(data.X, data.y, groups=groups)
-        ]
+        splits = numbered_splits(splitter, data, groups)
         self.n_splits_ = splitter.get_n_splits(data.X, data.y, groups=groups)
         if not splits or len(splits) != self.n_splits_:
             raise ValueError(
