@@ -13,11 +13,12 @@ import scipy.sparse as sp
 from numpy.testing import assert_array_equal
 from public_estimators import ESTIMATORS, X, Y, fitted, outputs, samples_for
 from scipy.stats import loguniform
-from sklearn import preprocessing
+from sklearn import config_context, preprocessing
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier
 
@@ -217,3 +218,22 @@ def test_fuzzed_manifests_are_loaded_or_refused(path):
     seal(path, "[" * 100_000)
     with pytest.raises(ValueError, match="malformed"):
         load(path)
+
+
+@pytest.mark.parametrize("method", ["isotonic", "temperature"])
+def test_every_method_of_calibration(method, path):
+    assert_survives(CalibratedClassifierCV(SVC(), method=method).fit(X, Y), X, path)
+
+
+def test_a_label_that_never_varies(path):
+    with pytest.warns(UserWarning, match="all training examples"):
+        model = OneVsRestClassifier(SVC()).fit(X, np.c_[Y, 0 * Y])
+    assert_survives(model, X, path)
+
+
+def test_numeric_columns_and_metadata_requests(path):
+    table = pd.DataFrame(X, columns=list("abcd"))
+    columns = make_column_transformer(("passthrough", make_column_selector(dtype_include=np.number)))
+    with config_context(enable_metadata_routing=True):
+        model = make_pipeline(columns, SVC().set_fit_request(sample_weight=True))
+        assert_survives(model.fit(table, Y, sample_weight=1 + Y), table, path)

@@ -13,8 +13,8 @@ _OUR_PACKAGES = """bayes cluster decomposition discriminant_analysis kernels mod
 # Their state is plain data, and neither restoring nor applying them runs anything that the data names.
 _OTHERS = {
     "builtins": "bool float int object str",
-    "numpy": "bool_ expm1 exp float32 float64 int32 int64 log log1p sqrt",
-    "sklearn.calibration": "CalibratedClassifierCV _CalibratedClassifier _SigmoidCalibration",
+    "numpy": "bool_ expm1 exp float32 float64 int32 int64 log log1p number sqrt",
+    "sklearn.calibration": "CalibratedClassifierCV _CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
     "sklearn.compose": "ColumnTransformer TransformedTargetRegressor make_column_selector",
     "sklearn.decomposition": "PCA TruncatedSVD",
     "sklearn.dummy": "DummyClassifier DummyRegressor",
@@ -22,12 +22,13 @@ _OTHERS = {
     "sklearn.feature_selection": "SelectKBest SelectPercentile VarianceThreshold chi2 f_classif f_regression",
     "sklearn.frozen": "FrozenEstimator",
     "sklearn.impute": "MissingIndicator SimpleImputer",
+    "sklearn.isotonic": "IsotonicRegression",
     "sklearn.metrics._scorer": "_MultimetricScorer _PassthroughScorer _Scorer",
     "sklearn.mixture": "GaussianMixture",
     "sklearn.model_selection": """GridSearchCV GroupKFold GroupShuffleSplit KFold LeaveOneGroupOut LeaveOneOut
         PredefinedSplit RandomizedSearchCV RepeatedKFold RepeatedStratifiedKFold ShuffleSplit
         StratifiedGroupKFold StratifiedKFold StratifiedShuffleSplit TimeSeriesSplit""",
-    "sklearn.multiclass": "OneVsOneClassifier OneVsRestClassifier",
+    "sklearn.multiclass": "OneVsOneClassifier OneVsRestClassifier _ConstantPredictor",
     "sklearn.multioutput": "MultiOutputClassifier MultiOutputRegressor",
     "sklearn.pipeline": "FeatureUnion Pipeline",
     "sklearn.preprocessing": """Binarizer FunctionTransformer KBinsDiscretizer LabelBinarizer LabelEncoder

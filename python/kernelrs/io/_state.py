@@ -20,8 +20,8 @@ _COLLECTIONS = {"tuple": tuple, "set": set, "frozenset": frozenset}
 _MAPPINGS = {"dict": dict, "bunch": Bunch}
 _SPANS = {"slice": slice, "range": range}
 _SPARSE = ("csr_array", "csr_matrix", "csc_array", "csc_matrix")
-# Callbacks watch a fit, and are no part of the model.
-_TRANSIENT = ("_skl_callbacks", "_parent_callback_ctx")
+# Callbacks watch a fit and requests steer one. They are no part of the model.
+_TRANSIENT = ("_skl_callbacks", "_parent_callback_ctx", "_metadata_request")
 
 
 class Encoder:
