@@ -120,3 +120,13 @@ def test_each_fold_takes_its_medians_from_its_own_rows(kernelrs, command, monkey
     kernelrs(f"{command} --target 1")
     # `compare` fits on four fifths of the rows. `tune` holds a fifth out, and cross-validates on the rest.
     assert max(sizes) == 72 if "compare" in command else min(sizes) < 72
+
+
+@pytest.mark.parametrize("n_values", [3, 5])
+@pytest.mark.parametrize("name", ["cells.csv", "cells.txt"])
+def test_rows_that_repeat_by_chance_are_independent(kernelrs, name, n_values):
+    X = np.random.default_rng(0).integers(n_values, size=(300, 2))
+    y = X.sum(axis=1) % 2
+    pd.DataFrame(X, columns=["a", "b"]).assign(y=y).to_csv("cells.csv", index=False)
+    write_libsvm("cells.txt", X, y)
+    assert held_out_score(kernelrs(f"tune {name} m.krs")) == 1

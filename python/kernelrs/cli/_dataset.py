@@ -1,5 +1,6 @@
 """A raw file as a learning problem: its target, task, usable columns and groups."""
 
+import math
 import re
 import warnings
 from argparse import Namespace
@@ -27,6 +28,8 @@ _LIBSVM_LINE = re.compile(
     rb"(?:\A\xef\xbb\xbf|^|\r)[ \t]*[-+.\deE]+[ \t]+(?:qid|\d+):[-+.\deE]+(?:\s|$)", re.M
 )
 _MOST_CATEGORIES = 100
+# Rows repeat by chance if no feature has more values than this, and each combination has this many rows.
+_FEW_VALUES, _ROWS_PER_COMBINATION = 20, 5
 
 
 class Dataset(NamedTuple):
@@ -167,6 +170,20 @@ def _why_useless(name: str, column: Any) -> str | None:
     return "it numbers the rows" if counts_up or (is_key and re.search(r"(?i)(^|[\W_])id$", name)) else None
 
 
+def _repeats_by_chance(X: Any, n_distinct: int) -> bool:
+    """If so, new rows will equal known ones too, and holding out whole combinations would understate a score."""
+    most = X.shape[0] / _ROWS_PER_COMBINATION
+    if n_distinct > most:
+        return False
+    if isinstance(X, sp.csr_array):
+        stored = np.unique(np.column_stack([X.indices, X.data]), axis=0)[:, 0]
+        has_zero = np.unique(X.indices, return_counts=True)[1] < X.shape[0]
+        n_values = (np.unique(stored, return_counts=True)[1] + has_zero).tolist()
+    else:
+        n_values = X.nunique(dropna=False).tolist()
+    return bool(max(n_values, default=0) <= _FEW_VALUES and math.prod(n_values) <= most)
+
+
 def _joined_groups(X: Any, given: NDArray[Any] | None) -> NDArray[Any] | None:
     """Rows share a group if they are identical, or were given the same one, or are linked by such steps."""
     if isinstance(X, sp.csr_array):
@@ -176,6 +193,9 @@ def _joined_groups(X: Any, given: NDArray[Any] | None) -> NDArray[Any] | None:
     else:
         copies = X.reset_index(drop=True).groupby(list(X), dropna=False, sort=False).ngroup().to_numpy()
     n = len(copies)
+    if _repeats_by_chance(X, 1 + copies.max()):
+        say("The features have few combinations, so identical rows count as independent")
+        return given
     if repeats := n - 1 - copies.max():
         say(f"{repeats} rows repeat an earlier one, and stay with it in every split")
     if given is None:
