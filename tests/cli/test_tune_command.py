@@ -130,3 +130,12 @@ def test_rows_that_repeat_by_chance_are_independent(kernelrs, name, n_values):
     pd.DataFrame(X, columns=["a", "b"]).assign(y=y).to_csv("cells.csv", index=False)
     write_libsvm("cells.txt", X, y)
     assert held_out_score(kernelrs(f"tune {name} m.krs")) == 1
+
+
+@pytest.mark.parametrize("kind", [str, bool])
+def test_accuracy_of_a_model_from_python_whose_labels_are_not_numbers(kernelrs, kind):
+    table = pd.DataFrame({"wing": TABLE["wing"], "kind": np.minimum(CLASS, 1).astype(kind)})
+    save(SVC().fit(table[["wing"]].to_numpy(), table["kind"]), "m.krs", metadata={"table": "birds"})
+    table.to_csv("birds.csv", index=False)
+    assert "Accuracy = 100%" in kernelrs("predict birds.csv m.krs out.csv").out
+    assert "Table: birds" in kernelrs("info m.krs").out

@@ -56,6 +56,12 @@ class Dataset(NamedTuple):
         return ColumnTransformer([("numbers", medians, numbers), ("text", categories, texts)])
 
 
+def schema_in(notes: dict[str, Any]) -> dict[str, Any]:
+    """The schema that `tune` saved, or nothing. A user's own notes may have the same key."""
+    schema = notes.get("table")
+    return schema if isinstance(schema, dict) and schema.keys() >= {"target", "columns", "text"} else {}
+
+
 def is_libsvm(content: bytes) -> bool:
     return bool(_LIBSVM_LINE.search(content[: 1 << 16]))
 

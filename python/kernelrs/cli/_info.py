@@ -34,6 +34,7 @@ def _libsvm_facts(model: Model) -> dict[str, object]:
 
 
 def _krs_facts(path: str) -> dict[str, object]:
+    from kernelrs.cli._dataset import schema_in
     from kernelrs.io import load, read_metadata
 
     model, notes = load(path), read_metadata(path)
@@ -43,7 +44,7 @@ def _krs_facts(path: str) -> dict[str, object]:
         "Format": "kernelrs",
         "Model": " > ".join(steps),
         "Estimator": " ".join(repr(last).split()),
-        "Target": notes.pop("table", {}).get("target"),
+        "Target": notes.pop("table")["target"] if schema_in(notes) else None,
         "Features": _listed(getattr(model, "feature_names_in_", ()))
         or getattr(model, "n_features_in_", None),
         "Classes": _listed(getattr(last, "classes_", ())),

@@ -1,5 +1,6 @@
 """`kernelrs predict` with a `.krs` model: from a table or a LIBSVM file to a CSV."""
 
+import contextlib
 import csv
 import io
 import re
@@ -17,7 +18,7 @@ from kernelrs._files import naming, read_bytes
 from kernelrs._inside import final_estimator
 from kernelrs._libsvm.rows import parse_rows
 from kernelrs._threads import thread_count
-from kernelrs.cli._dataset import check_finite, is_libsvm, read_grid
+from kernelrs.cli._dataset import check_finite, is_libsvm, read_grid, schema_in
 from kernelrs.cli._terminal import accuracy_line, regression_lines
 from kernelrs.io import load, read_metadata
 from kernelrs.io._libsvm_data import to_sparse
@@ -29,7 +30,7 @@ _MISREAD = re.compile(r"\s*[-=+@].*|[\t\r].*|[\d\s.,:/%eE+-]*\d[\d\s.,:/%-]*", r
 
 def predict(options: Namespace) -> tuple[str, list[str]]:
     """The output file and the report."""
-    model, schema = load(options.model), read_metadata(options.model).get("table", {})
+    model, schema = load(options.model), schema_in(read_metadata(options.model))
     if not hasattr(model, "predict") or not hasattr(model, "n_features_in_"):
         raise ValueError(f"{options.model}: the model is not fitted on columns, or does not predict")
     if options.probability and not hasattr(model, "predict_proba"):
@@ -104,11 +105,19 @@ def _named_by_position(grid: Grid, names: list[str], target: str) -> Grid:
     return grid._replace(columns=dict(zip(names, grid.columns.values(), strict=True)))
 
 
+def _comparable(truth: NDArray[Any], predictions: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """As numbers if the file's labels were read as such, since "1" is not "1.0". Otherwise as text."""
+    if truth.dtype.kind == "f":
+        with contextlib.suppress(ValueError):
+            return truth, predictions.astype(float)
+    return truth.astype(str), predictions.astype(str)
+
+
 def _report(model: Any, truth: NDArray[Any], predictions: NDArray[Any]) -> list[str]:
     is_known = truth == truth
     truth, predictions = truth[is_known], predictions[is_known]
     if len(truth) and is_classifier(model):
-        return [accuracy_line(truth.astype(str) if predictions.dtype.kind in "UO" else truth, predictions)]
+        return [accuracy_line(*_comparable(truth, predictions))]
     if len(truth) and is_regressor(model) and truth.dtype.kind == "f":
         return [f"{line} (regression)" for line in regression_lines(truth, predictions)]
     return []
