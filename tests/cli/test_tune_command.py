@@ -139,3 +139,13 @@ def test_accuracy_of_a_model_from_python_whose_labels_are_not_numbers(kernelrs, 
     table.to_csv("birds.csv", index=False)
     assert "Accuracy = 100%" in kernelrs("predict birds.csv m.krs out.csv").out
     assert "Table: birds" in kernelrs("info m.krs").out
+
+
+@pytest.mark.parametrize("columns", [["wing"], ["wing", "site"]])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_predictions_line_up_with_rows_of_empty_cells(kernelrs, columns, ending):
+    TABLE[columns].assign(y=CLASS).to_csv("birds.csv", index=False)
+    kernelrs("tune birds.csv m.krs")
+    TABLE[columns].reindex([-1, 0, -1, -1, 40, 80]).to_csv("new.csv", index=False, lineterminator=ending)
+    kernelrs("predict new.csv m.krs out.csv")
+    assert rows_of("out.csv") == [["y"], [""], ["0"], [""], [""], ["1"], ["2"]]

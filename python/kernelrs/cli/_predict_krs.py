@@ -3,6 +3,7 @@
 import contextlib
 import csv
 import io
+import itertools
 import re
 import warnings
 from argparse import Namespace
@@ -21,11 +22,13 @@ from kernelrs._threads import thread_count
 from kernelrs.cli._dataset import check_finite, is_libsvm, read_grid, schema_in
 from kernelrs.cli._terminal import accuracy_line, regression_lines
 from kernelrs.io import load, read_metadata
+from kernelrs.io._layout import decode
 from kernelrs.io._libsvm_data import to_sparse
 from kernelrs.io._table import Grid
 
 # A spreadsheet would run these as formulas, or turn them into numbers or dates.
 _MISREAD = re.compile(r"\s*[-=+@].*|[\t\r].*|[\d\s.,:/%eE+-]*\d[\d\s.,:/%-]*", re.S)
+_NO_CELLS = re.compile(r'(""|[\s,;|])*')
 
 
 def predict(options: Namespace) -> tuple[str, list[str]]:
@@ -38,9 +41,11 @@ def predict(options: Namespace) -> tuple[str, list[str]]:
     with naming(options.data):
         content = read_bytes(options.data)
         if is_libsvm(content):
-            X, truth = _from_libsvm(content, model, thread_count(options.threads))
+            (X, truth), empty_rows = _from_libsvm(content, model, thread_count(options.threads)), []
         else:
-            X, truth = _from_table(content, model, schema, options)
+            grid = read_grid(content, options, getattr(model, "feature_names_in_", ()))
+            X, truth = _from_table(grid, model, schema)
+            empty_rows = _empty_rows(grid, content, options.encoding)
     with threadpoolctl.threadpool_limits(options.threads):
         predictions = np.asarray(model.predict(X))
         probabilities = model.predict_proba(X) if options.probability else np.empty((len(predictions), 0))
@@ -50,9 +55,12 @@ def predict(options: Namespace) -> tuple[str, list[str]]:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(map(_as_cell, names))
-    writer.writerows(
-        [*map(_as_cell, a), *b] for a, b in zip(outputs.tolist(), probabilities.tolist(), strict=True)
-    )
+    rows = ([*map(_as_cell, a), *b] for a, b in zip(outputs.tolist(), probabilities.tolist(), strict=True))
+    # Without the empty rows, later predictions would stand beside the wrong samples.
+    for start, end in itertools.pairwise([0, *empty_rows]):
+        writer.writerows(itertools.islice(rows, end - start))
+        writer.writerow([""] * len(names))
+    writer.writerows(rows)
     return text.getvalue(), [] if truth is None or predictions.ndim > 1 else _report(
         model, truth, predictions
     )
@@ -73,10 +81,22 @@ def _from_libsvm(content: bytes, model: Any, threads: int) -> tuple[Any, NDArray
     return X if get_tags(model).input_tags.sparse and not saw_dense else X.toarray(), rows.labels
 
 
-def _from_table(content: bytes, model: Any, schema: dict[str, Any], options: Namespace) -> tuple[Any, Any]:
+def _empty_rows(grid: Grid, content: bytes, encoding: str | None) -> list[int]:
+    """For each row of empty cells that the reader skipped, the number of samples before it."""
+    if grid.lines[-1] == len(grid.lines) + grid.has_header:
+        return []
+    lines, first = decode(content, encoding).split("\n"), int(grid.lines[0])
+    while first > 1 and _NO_CELLS.fullmatch(lines[first - 2]):
+        first -= 1
+    skipped = np.setdiff1d(np.arange(first, grid.lines[-1]), grid.lines, assume_unique=True)
+    empty = [line for line in skipped if lines[line - 1].strip(" ") and _NO_CELLS.fullmatch(lines[line - 1])]
+    return list(np.searchsorted(grid.lines, empty))
+
+
+def _from_table(grid: Grid, model: Any, schema: dict[str, Any]) -> tuple[Any, Any]:
     """The samples, and the target if the table has it."""
     features = list(getattr(model, "feature_names_in_", ()))
-    grid, is_named = read_grid(content, options, features), bool(features)
+    is_named = bool(features)
     if not is_named:
         features = [f"feature {k + 1}" for k in range(model.n_features_in_)]
     target = schema.get("target", "the target")
