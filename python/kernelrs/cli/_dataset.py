@@ -177,7 +177,7 @@ def _why_useless(name: str, column: Any) -> str | None:
 
 
 def _repeats_by_chance(X: Any, n_distinct: int) -> bool:
-    """If so, new rows will equal known ones too, and holding out whole combinations would understate a score."""
+    """Then new rows will equal known ones too, and keeping copies together would understate a score."""
     most = X.shape[0] / _ROWS_PER_COMBINATION
     if n_distinct > most:
         return False

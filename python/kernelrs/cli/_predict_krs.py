@@ -81,7 +81,7 @@ def _from_libsvm(content: bytes, model: Any, threads: int) -> tuple[Any, NDArray
     return X if get_tags(model).input_tags.sparse and not saw_dense else X.toarray(), rows.labels
 
 
-def _empty_rows(grid: Grid, content: bytes, encoding: str | None) -> list[int]:
+def _empty_rows(grid: Grid, content: bytes, encoding: str) -> list[int]:
     """For each row of empty cells that the reader skipped, the number of samples before it."""
     if grid.lines[-1] == len(grid.lines) + grid.has_header:
         return []

@@ -14,7 +14,8 @@ _OUR_PACKAGES = """bayes cluster decomposition discriminant_analysis kernels mod
 _OTHERS = {
     "builtins": "bool float int object str",
     "numpy": "bool_ expm1 exp float32 float64 int32 int64 log log1p number sqrt",
-    "sklearn.calibration": "CalibratedClassifierCV _CalibratedClassifier _SigmoidCalibration _TemperatureScaling",
+    "sklearn.calibration": """CalibratedClassifierCV _CalibratedClassifier _SigmoidCalibration
+        _TemperatureScaling""",
     "sklearn.compose": "ColumnTransformer TransformedTargetRegressor make_column_selector",
     "sklearn.decomposition": "PCA TruncatedSVD",
     "sklearn.dummy": "DummyClassifier DummyRegressor",
