@@ -104,8 +104,10 @@ def test_a_libsvm_model_keeps_its_order_for_ties(tmp_path):
 
 
 @pytest.mark.parametrize("y", [Y % 2, Y], ids=["two", "four"])
-def test_calibration_reads_the_scores_of_an_svm_that_has_probabilities(y):
-    model = CalibratedClassifierCV(svm.SVC(probability=True, random_state=0), cv=2).fit(X, y)
+@pytest.mark.parametrize("is_scaled", [False, True])
+def test_calibration_reads_the_scores_of_an_svm_that_has_probabilities(y, is_scaled):
+    inner = svm.SVC(probability=True, random_state=0)
+    model = CalibratedClassifierCV(scaled(inner, y) if is_scaled else inner, cv=2).fit(X, y)
     queries = np.float32(QUERIES)
     assert_allclose(
         run(model, queries, options={"zipmap": False})[1], model.predict_proba(queries), atol=1e-5

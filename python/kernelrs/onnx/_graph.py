@@ -9,6 +9,8 @@ from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, Int64T
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
+from kernelrs._inside import final_estimator
+
 # Softmax and the reductions took their present form in this version.
 _LEAST_OPSET = 13
 
@@ -39,7 +41,13 @@ class Graph:
         return str(name)
 
     def wants_scores(self, model: Any) -> bool:
-        return bool(self._container.get_options(model, {"raw_scores": False})["raw_scores"])
+        # skl2onnx does not pass the option from a pipeline to its last step.
+        owners = (operator.raw_operator for operator in self._scope.operators.values())
+        return any(
+            self._container.get_options(owner, {"raw_scores": False}, fail=False).get("raw_scores")
+            for owner in owners
+            if final_estimator(owner) is model
+        )
 
     def double(self, name: str) -> str:
         return self("Cast", name, to=TensorProto.DOUBLE)
