@@ -238,3 +238,17 @@ def test_predict_serves_a_pipeline_that_picks_columns_by_name():
     columns = make_column_transformer((StandardScaler(), ["size"]), (OneHotEncoder(), ["kind"]))
     model = make_pipeline(columns, SVC()).fit(table, y)
     assert_array_equal(predict(model, table[["kind", "size"]]).compute(), model.predict(table))
+
+
+@pytest.mark.parametrize(
+    "kernel",
+    [k.LocalityImproved((2, 2), 1), k.Invariant(np.eye(4)[:1], kernel=k.RBF("scale"))],
+    ids=["image", "invariant"],
+)
+def test_scale_keeps_a_kernels_own_meaning(kernel):
+    # Each class is one row many times over, so that a sample has the statistics of the whole.
+    y = np.arange(200) % 2
+    X = np.array([[9.0, 8, 7, 9], [5, 9, 8, 8]])[y]
+    model, local = DistributedSVC(kernel=kernel).fit(*spread(X, y)), SVC(kernel=kernel).fit(X, y)
+    assert model.n_rounds_ > 0
+    assert_allclose(model.kernel_(X[:2]), local.kernel_(X[:2]))

@@ -16,7 +16,7 @@ from kernelrs._validation import Doubles, MatrixLike, as_matrix, class_weights
 from kernelrs.distributed import _blocks as blocks
 from kernelrs.distributed._arrays import da, dask, in_row_blocks, note_features, numbered_blocks
 from kernelrs.distributed._blocks import Problem, Rows, Status, Survey, Terms
-from kernelrs.kernels import Kernel
+from kernelrs.kernels import Invariant, Kernel, LocalityImproved
 from kernelrs.kernels._names import BY_NAME, fitted_kernel
 from kernelrs.svm import SVC, SVR
 from kernelrs.svm._base import BaseSVM
@@ -162,10 +162,7 @@ class _Distributed(BaseSVM):
         if isinstance(self.kernel, str):
             return fitted_kernel(self, np.outer([1, -1], np.full(n_features, spread**0.5)), None, None, 1)
         kernel: Kernel = clone(self.kernel)
-        scaled = [
-            name for name, value in kernel.get_params().items() if isinstance(value, str) and value == "scale"
-        ]
-        kernel.set_params(**dict.fromkeys(scaled, 1 / n_features / spread if spread > 0 else 1.0))
+        _set_scale(kernel, 1 / n_features / spread if spread > 0 else 1.0)
         return kernel._fitted(sample.X, sample.y, sample.weights, thread_count(self.n_jobs))
 
     def _solve_held(self, problem: Problem, held: Rows, b: Doubles, deadline: float, steps: int) -> Any:
@@ -185,6 +182,17 @@ class _Distributed(BaseSVM):
             threads=thread_count(self.n_jobs),
             progress=None,
         )
+
+
+def _set_scale(kernel: Kernel, gamma: float) -> None:
+    """In these two kernels "scale" has another meaning, which they work out from the sample."""
+    if isinstance(kernel, Invariant | LocalityImproved):
+        return
+    for name, value in kernel.get_params(deep=False).items():
+        if isinstance(value, Kernel):
+            _set_scale(value, gamma)
+        elif isinstance(value, str) and value == "scale":
+            kernel.set_params(**{name: gamma})
 
 
 def _nonzero(rows: Rows, coefficients: Doubles) -> Terms:
