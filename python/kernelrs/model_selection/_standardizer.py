@@ -37,7 +37,10 @@ def moments(X: Matrix, weights: Doubles) -> tuple[Doubles, Doubles]:
             refuse_tiny_variance(mean[variance < LEAST_SQUARE])
             variance[np.sqrt(abs(variance)) <= len(weights) * EPSILON * abs(mean)] = 0
         else:
-            origin, parts = X[weights.argmax()].astype(np.float64), list(bands(*X.shape, _BAND_VALUES))
+            origin, parts = (
+                X[weights.argmax()].astype(np.float64),
+                list(bands(len(X), X.shape[1], _BAND_VALUES)),
+            )
             drift, variance = np.zeros((2, len(origin)))
             for rows in parts:
                 drift += np.einsum("i,ij->j", shares[rows], X[rows] - origin)
