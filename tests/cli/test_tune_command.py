@@ -120,3 +120,32 @@ def test_each_fold_takes_its_medians_from_its_own_rows(kernelrs, command, monkey
     kernelrs(f"{command} --target 1")
     # `compare` fits on four fifths of the rows. `tune` holds a fifth out, and cross-validates on the rest.
     assert max(sizes) == 72 if "compare" in command else min(sizes) < 72
+
+
+@pytest.mark.parametrize("n_values", [3, 5])
+@pytest.mark.parametrize("name", ["cells.csv", "cells.txt"])
+def test_rows_that_repeat_by_chance_are_independent(kernelrs, name, n_values):
+    X = np.random.default_rng(0).integers(n_values, size=(300, 2))
+    y = X.sum(axis=1) % 2
+    pd.DataFrame(X, columns=["a", "b"]).assign(y=y).to_csv("cells.csv", index=False)
+    write_libsvm("cells.txt", X, y)
+    assert held_out_score(kernelrs(f"tune {name} m.krs")) == 1
+
+
+@pytest.mark.parametrize("kind", [str, bool])
+def test_accuracy_of_a_model_from_python_whose_labels_are_not_numbers(kernelrs, kind):
+    table = pd.DataFrame({"wing": TABLE["wing"], "kind": np.minimum(CLASS, 1).astype(kind)})
+    save(SVC().fit(table[["wing"]].to_numpy(), table["kind"]), "m.krs", metadata={"table": "birds"})
+    table.to_csv("birds.csv", index=False)
+    assert "Accuracy = 100%" in kernelrs("predict birds.csv m.krs out.csv").out
+    assert "Table: birds" in kernelrs("info m.krs").out
+
+
+@pytest.mark.parametrize("columns", [["wing"], ["wing", "site"]])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_predictions_line_up_with_rows_of_empty_cells(kernelrs, columns, ending):
+    TABLE[columns].assign(y=CLASS).to_csv("birds.csv", index=False)
+    kernelrs("tune birds.csv m.krs")
+    TABLE[columns].reindex([-1, 0, -1, -1, 40, 80]).to_csv("new.csv", index=False, lineterminator=ending)
+    kernelrs("predict new.csv m.krs out.csv")
+    assert rows_of("out.csv") == [["y"], [""], ["0"], [""], [""], ["1"], ["2"]]
