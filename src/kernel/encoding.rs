@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use rustc_hash::FxHashMap;
+
 use super::function::{Arithmetic, Leaf, Measure, Precision};
 use super::gather;
 use super::survey::{Lattice, Survey};
@@ -40,8 +42,8 @@ pub struct Frame {
     pub measure: Measure,
     pub centre: Option<Vec<f64>>,
     scales: Option<Vec<f64>>,
-    /// For the inverted index: the features, ascending, that are numbered before all the others.
-    pub common: Vec<u32>,
+    /// For the inverted index: the features that are numbered before all the others, and their numbers.
+    pub common: FxHashMap<u32, u32>,
     arithmetic: Arithmetic,
     /// Vector instructions per vector of sums.
     pub cost: f64,
@@ -80,7 +82,7 @@ impl Frame {
             layout,
             measure: if expands { Measure::Dot } else { leaf.measure() },
             centre: None,
-            common: if expands { survey.common.clone() } else { Vec::new() },
+            common: survey.common.iter().copied().filter(|_| expands).zip(0..).collect(),
             scales: leaf.weights().map(|weights| weights.iter().map(|weight| weight.sqrt()).collect()),
             arithmetic: Arithmetic {
                 rounding: T::ROUNDING,
@@ -219,9 +221,9 @@ impl Frame {
                 vectorized!(|_| for (&index, norm) in indices.iter().zip(norms) {
                     input.samples.row(index as usize).for_each_nonzero(|feature, value| {
                         let value = value * self.scales.as_ref().map_or(1.0, |scales| scales[feature]);
-                        match self.common.binary_search(&(feature as u32)) {
-                            Ok(rank) => rows.push(rank, T::of(value)),
-                            Err(_) => rare.push((self.common.len() + feature, T::of(value))),
+                        match self.common.get(&(feature as u32)) {
+                            Some(&rank) => rows.push(rank as usize, T::of(value)),
+                            None => rare.push((self.common.len() + feature, T::of(value))),
                         }
                         *norm += value * value;
                     });

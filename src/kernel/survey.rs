@@ -145,7 +145,7 @@ impl Survey {
     }
 }
 
-/// The commonest features of some rows: those in one row of 64, and no more than thrice the non-zeros of a row.
+/// The commonest features of some rows: those in one row of 64, and no more than twice the non-zeros of a row.
 fn common_features(samples: Samples) -> Vec<u32> {
     let (count, mut features) = (samples.n_rows().min(256), Vec::new());
     for probe in 0..count {
@@ -157,7 +157,7 @@ fn common_features(samples: Samples) -> Vec<u32> {
     let runs = features.chunk_by(u32::eq).filter(|run| run.len() >= 4);
     let mut ranked = Vec::from_iter(runs.map(|run| (count - run.len(), run[0])));
     ranked.sort_unstable();
-    ranked.truncate(3 * features.len() / count.max(1));
+    ranked.truncate(2 * features.len() / count.max(1));
     let mut common = Vec::from_iter(ranked.into_iter().map(|(_, feature)| feature));
     common.sort_unstable();
     common

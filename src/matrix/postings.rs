@@ -1,5 +1,6 @@
 //! An inverted index, for dot products of sparse samples that are too wide for dense panels.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use super::{Panels, SparseRows};
@@ -7,6 +8,8 @@ use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::{self, Dot, PANEL, store_all};
 use crate::vectorized;
+
+const AHEAD: usize = 64;
 
 /// The non-zeros of up to [`Postings::STRIP`] columns, grouped by the low bits of their feature.
 ///
@@ -58,7 +61,7 @@ impl<T: Real> Postings<T> {
     /// in order. No feature may be common.
     pub fn sum_shared(&self, row: &[(u32, T)], strip: usize, sums: &mut [T], term: impl Fn(T, T) -> T) {
         sums.fill(T::zero());
-        row.iter().for_each(|&nonzero| self.strips[strip].add(nonzero, sums, &term));
+        self.strips[strip].add(row, sums, term);
     }
 
     /// Writes the dot products of some rows with the columns of one strip, in whole panels and a row every `stride`.
@@ -85,7 +88,7 @@ impl<T: Real> Postings<T> {
         });
         let strip = &self.strips[columns.start / Self::STRIP];
         for ((_, rare), line) in rows.iter().zip(out.chunks_mut(stride)) {
-            rare.iter().for_each(|&nonzero| strip.add(nonzero, line, |x, z| x * z));
+            strip.add(rare, line, |x, z| x * z);
         }
     }
 
@@ -121,16 +124,24 @@ impl<T: Real> Strip<T> {
         feature as usize & (self.starts.len() - 2)
     }
 
+    /// Each step of a look-up is taken for many features in turn, so that their cache misses overlap.
     #[inline(always)]
-    fn entries(&self, bucket: usize) -> &[Entry<T>] {
-        &self.entries[self.starts[bucket]..self.starts[bucket + 1]]
-    }
-
-    #[inline(always)]
-    fn add(&self, (feature, value): (u32, T), sums: &mut [T], term: impl Fn(T, T) -> T) {
-        for entry in self.entries(self.bucket(feature)) {
-            if entry.feature == feature {
-                sums[entry.column as usize] += term(value, entry.value);
+    fn add(&self, row: Nonzeros<T>, sums: &mut [T], term: impl Fn(T, T) -> T) {
+        for row in row.chunks(AHEAD) {
+            let (mut found, mut count) = ([(0, 0, (0, T::zero())); AHEAD], 0);
+            for &nonzero in row {
+                let bucket = self.bucket(nonzero.0);
+                let (start, end) = (self.starts[bucket], self.starts[bucket + 1]);
+                found[count % AHEAD] = (start, end, nonzero);
+                count += usize::from(start < end);
+            }
+            for &(start, ..) in &found[..count] {
+                black_box(self.entries[start].feature);
+            }
+            for &(start, end, (feature, value)) in &found[..count] {
+                for entry in self.entries[start..end].iter().filter(|entry| entry.feature == feature) {
+                    sums[entry.column as usize] += term(value, entry.value);
+                }
             }
         }
     }

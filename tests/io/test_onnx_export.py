@@ -112,3 +112,9 @@ def test_calibration_reads_the_scores_of_an_svm_that_has_probabilities(y, is_sca
     assert_allclose(
         run(model, queries, options={"zipmap": False})[1], model.predict_proba(queries), atol=1e-5
     )
+
+
+def test_labels_beyond_int64_are_refused():
+    model = svm.SVC().fit(QUERIES, np.resize(np.array([1, 2**63], np.uint64), len(QUERIES)))
+    with pytest.raises(ValueError, match="64-bit"):
+        run(model)

@@ -142,3 +142,8 @@ def test_a_fold_of_one_row_is_not_scored_by_r2():
     others = [(np.flatnonzero(groups != group), np.flatnonzero(groups == group)) for group in range(3)]
     expected = AutoSVR(cv=others).fit(X, y).best_score_
     assert AutoSVR().fit(X, y, groups=groups).best_score_ == pytest.approx(expected)
+
+
+def test_two_fractional_values_are_compared_as_a_regression():
+    X = np.linspace(-1, 1, 40)[:, None]
+    assert "failed" not in str(compare(X, 0.5 + (X[:, 0] > 0), cv=2, random_state=0))

@@ -296,3 +296,8 @@ def test_a_feature_of_no_weight_may_overflow(algorithm):
     queries, X[:100, 0] = X[:100].copy(), 1e7
     found = model((50, [0, 1, 1]), 3, n_neighbors=1, algorithm=algorithm).fit(X).kneighbors(queries)[1]
     assert_array_equal(found.ravel(), np.arange(100))
+
+
+def test_missing_variances_are_named():
+    with pytest.raises(ValueError, match="V in metric_params"):
+        model("seuclidean").fit(np.eye(6)).kneighbors()

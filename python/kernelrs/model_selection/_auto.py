@@ -360,5 +360,5 @@ class AutoSVR(RegressorMixin, _Auto):
         return finite_doubles(y, "y"), np.zeros(len(y), np.intp)
 
     def _start(self, y: NDArray[Any], weights: Doubles) -> tuple[dict[str, float], dict[str, float]]:
-        unit = math.sqrt(moments(y[:, None], weights)[1][0]) or 1.0
+        unit = math.sqrt(moments(y[weights > 0, None], weights[weights > 0])[1][0]) or 1.0
         return {"C": 4 * unit, "epsilon": 0.1 * unit}, {"tol": 1e-3 * unit}

@@ -13,7 +13,7 @@ from kernelrs import _parameters as rules
 from kernelrs._progress import progress_bar
 from kernelrs._validation import MatrixLike
 from kernelrs.model_selection._engine import CrossValidator
-from kernelrs.model_selection._folds import CV, Data, make_splits
+from kernelrs.model_selection._folds import CV, Data, has_classes, make_splits
 from kernelrs.model_selection._scoring import SCORING, Scoring
 from kernelrs.model_selection._standardizer import PREPROCESSOR, Standardizer
 from kernelrs.model_selection._trials import by_cross_validation
@@ -157,7 +157,9 @@ def compare(
         rules.check_parameter("compare", name, value, rule)
     data, classifies = Data.checked(X, y, None), task == "classification"
     if task == "auto":
-        has_labels = judge_task(*np.unique(y, return_counts=True)) == "classification"
+        has_labels = judge_task(*np.unique(y, return_counts=True)) == "classification" and has_classes(
+            y, True
+        )
         classifies = all(map(is_classifier, models.values())) if models else has_labels
     splits = make_splits(cv, data, groups, classifies, random_state)
     if models is None:

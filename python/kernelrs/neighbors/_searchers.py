@@ -56,6 +56,8 @@ def make_searcher(X: Matrix, metric: Any, params: dict[str, Any], algorithm: str
         return _Centred(X, NativeMetric("cosine"), algorithm)
     if metric == "mahalanobis" and (axes := _whitening_axes(params, X.shape[1])) is not None:
         return _Whitened(X, algorithm, axes)
+    if metric == "seuclidean" and "V" not in params:
+        raise ValueError("The metric 'seuclidean' needs the features' variances, as V in metric_params.")
     if algorithm == "ball_tree":
         return _Balls(BallTree(X, metric=metric, **params))
     if metric in ("mahalanobis", "minkowski", "pyfunc", "seuclidean"):

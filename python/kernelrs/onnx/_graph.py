@@ -58,6 +58,8 @@ class Graph:
     def best_class(self, model: Any, scores: str, order: Any = None) -> str:
         """The first among equals, in the given order of the classes."""
         classes = model.classes_ if _has_text_labels(model) else model.classes_.astype(np.int64)
+        if (classes != model.classes_).any():
+            raise ValueError("ONNX holds labels as text or as signed 64-bit integers, and these do not fit.")
         if order is not None:
             classes, scores = classes[order], self("Gather", scores, order, axis=1)
         return self("Gather", classes, self("ArgMax", scores, axis=1, keepdims=0))
