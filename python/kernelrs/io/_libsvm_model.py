@@ -52,10 +52,12 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
         if len(model.labels) == 1:
             raise ValueError("the model has a single class")
         order = np.argsort(model.labels)
-        model = _reordered(model, order.tolist()) if model.labels else model
+        is_sorted = model.labels == sorted(model.labels)
+        model = model if is_sorted else _reordered(model, order.tolist())
         rows, name = model.vectors, model.kernel.name
-        estimator = _ESTIMATORS[model.svm_type](kernel="poly" if name == "polynomial" else name)
-        estimator.set_params(**model.kernel.parameters)
+        estimator = _ESTIMATORS[model.svm_type](
+            kernel="poly" if name == "polynomial" else name, **model.kernel.parameters
+        )
         X: Any
         if name == "precomputed":
             support = rows.serial_numbers() - 1
@@ -72,7 +74,7 @@ def load_libsvm_model(path: FilePath, *, n_features: int | None = None, zero_bas
     if model.labels:
         estimator.classes_, estimator.class_weight_ = np.array(model.labels), np.ones(len(model.labels))
         estimator.probability = bool(model.calibration)
-    if (np.diff(order) < 0).any():
+    if not is_sorted:
         estimator._vote_order = order.argsort()
     estimator.n_features_in_ = X.shape[1]
     estimator._adopt(_as_fit(model, support), X, estimator._formulation())
