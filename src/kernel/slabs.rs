@@ -59,9 +59,8 @@ impl Frame {
         }
         self.finish(&norms, &mut Window { rows: 0..height, columns: 0..width, out: &mut dots, stride });
         if columns.is_none() {
-            let mut lines =
-                ArrayViewMut2::from_shape((height, stride), &mut *dots).expect("these are whole lines");
-            mirror(job, lines.view_mut(), BAND)?;
+            let lines = ArrayViewMut2::from_shape((height, stride), &mut dots);
+            mirror(job, lines.expect("these are whole lines"), BAND)?;
         }
         for (mut line, values) in out.rows_mut().into_iter().zip(dots.chunks(stride)) {
             line.assign(&ArrayView1::from(&values[..width]));
