@@ -94,12 +94,12 @@ impl Frame {
         if let Leaf::Local(locality) = leaf {
             return frame(Layout::Dense, dense_growth, locality.cost());
         }
-        let merging = 256.0 * survey.nonzeros;
+        let overlapping = 128.0 + 12.0 * survey.nonzeros;
         let mut best = match &survey.centre {
             None => frame(
                 Layout::Wide,
                 sparse_growth,
-                if expands { 64.0 + 2.0 * survey.nonzeros } else { merging },
+                if expands { 64.0 + 2.0 * survey.nonzeros } else { overlapping },
             ),
             Some(_) if !expands => frame(Layout::Dense, dense_growth, 3.0 * width),
             Some(centre) => {
@@ -125,7 +125,7 @@ impl Frame {
             }
         }
         if is_distance && size_of::<T>() == 8 && !best.is_accurate::<T>(survey) {
-            let cost = if survey.centre.is_some() { 3.0 * width } else { merging };
+            let cost = if survey.centre.is_some() { 3.0 * width } else { overlapping };
             let (centre, scales, common) = Default::default();
             return Self { measure: Measure::SquaredDistance, centre, scales, common, cost, ..best };
         }

@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use super::encoding::{Encoded, Frame, Layout, Values};
 use super::function::{Leaf, Measure};
-use crate::matrix::{Buffer, Panels, Postings, Rows, SparseRows};
+use super::overlap::{Distance, Overlaps};
+use crate::matrix::{Buffer, Panels, Postings, Rows};
 use crate::runtime::{Job, Result};
 use crate::simd::math::{exp2, exp2_minus_one, tanh};
 use crate::simd::prelude::*;
@@ -26,7 +27,7 @@ enum Form<T> {
     Pairs(Panels<i32>),
     Postings(Postings<T>),
     /// Wide samples under a measure to which a lone non-zero contributes.
-    Lists(SparseRows<T>),
+    Overlaps(Overlaps<T>),
 }
 
 /// Some rows and columns of a matrix, and where their values go: a row every `stride` values.
@@ -90,7 +91,9 @@ impl Frame {
                     rows.row(indices[j] as usize)
                 })?)
             }
-            (Values::Floats(Rows::Sparse { rows, .. }), Layout::Wide) => Form::Lists(rows.select(indices)),
+            (Values::Floats(Rows::Sparse { rows, depth }), Layout::Wide) => {
+                Form::Overlaps(Overlaps::new(job, self.distance(), rows.select(indices), *depth)?)
+            }
             (Values::Floats(rows), _) => Form::Floats(rows.pack(job, indices, |_| ())?),
             (Values::Pairs(rows), _) => Form::Pairs(rows.pack(job, indices, |_| ())?),
             (Values::Bytes(rows, _), _) => Form::Bytes(rows.pack(job, indices, |panel| {
@@ -170,14 +173,8 @@ impl Frame {
                     postings.dense_dots(&values[row * depth..][..depth], columns.clone(), line);
                 }
             }
-            (Values::Floats(Rows::Sparse { rows, .. }), Form::Lists(lists)) => {
-                let columns = window.columns.clone();
-                for (row, line) in window.lines() {
-                    line.fill(T::zero());
-                    for (sum, column) in line.iter_mut().zip(columns.clone()) {
-                        *sum = T::of(self.merged_sum(rows.row(row), lists.row(column)));
-                    }
-                }
+            (Values::Floats(Rows::Sparse { rows, .. }), Form::Overlaps(overlaps)) => {
+                overlaps.fill(self.distance(), rows, window);
             }
             _ => unreachable!("one frame encodes both sides"),
         }
@@ -201,24 +198,8 @@ impl Frame {
         vectorized!(|simd| self.apply_function(simd, decay, unit, window));
     }
 
-    fn merged_sum<T: Real>(&self, mut left: &[(u32, T)], mut right: &[(u32, T)]) -> f64 {
-        let mut sum = 0.0;
-        while let Some(feature) = left.first().into_iter().chain(right.first()).map(|entry| entry.0).min() {
-            let take = |list: &mut &[(u32, T)]| match list.split_first() {
-                Some((&(first, value), rest)) if first == feature => {
-                    *list = rest;
-                    value.widen()
-                }
-                _ => 0.0,
-            };
-            let (x, z) = (take(&mut left), take(&mut right));
-            sum += match self.measure {
-                Measure::Manhattan => (x - z).abs(),
-                Measure::ChiSquared => (x - z) / (x + z).max(f64::MIN_POSITIVE) * (x - z),
-                _ => (x - z) * self.leaf.weights().map_or(1.0, |weights| weights[feature as usize]) * (x - z),
-            };
-        }
-        sum
+    fn distance(&self) -> Distance<'_> {
+        Distance(self.measure, self.leaf.weights())
     }
 
     #[inline(always)]

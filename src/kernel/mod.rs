@@ -12,6 +12,7 @@ mod gram;
 mod leaf;
 mod local;
 mod maps;
+mod overlap;
 mod pairwise;
 mod slabs;
 mod stored;

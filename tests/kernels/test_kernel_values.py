@@ -190,3 +190,18 @@ def test_one_deep_row_that_float32_cannot_serve(factor):
     X[5] = X[4] * np.float32(1 + 1e-4)
     for kernel in (k.RBF(0.01), k.Cosine()):
         assert_right(kernel(X, X.copy()), naive(kernel, X))
+
+
+@pytest.mark.parametrize("kind", ["wide", "text"])
+def test_near_copies_among_wide_samples_do_not_cancel(kind):
+    X = 1e6 * samples(kind, 1100)
+    rng = np.random.default_rng(1)
+    # Each row is at its own distance from its original, on either side of where subtraction gives way.
+    Y = X[::22] * (1 + np.logspace(-9, 0, 50)[:, None] * rng.random((50, X.shape[1])))
+    weights = np.linspace(0, 2, X.shape[1])
+    for scale in (1, 1e-3, 1e-6):
+        narrow = [k.RBF(scale**2), k.RBF(scale**2 * weights), k.KMOD(scale**-2, 1 / scale)]
+        for kernel in [*narrow, k.Laplacian(scale), k.Chi2(scale)]:
+            found = kernel(sp.csr_array(X), sp.csr_array(Y))
+            assert_right(found[::11], naive(kernel, X[::11], Y))
+            assert_array_equal(kernel(sp.csr_array(Y), sp.csr_array(X)), found.T)
