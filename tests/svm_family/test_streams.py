@@ -155,6 +155,30 @@ def test_online_budget_holds_after_every_call_even_in_a_sorted_stream():
     assert model.score(X, y) > SVC(gamma=1).fit(X, y).score(X, y) - 0.03
 
 
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize(("budget", "size"), [(None, 1), (None, 70), (200, 1), (200, 70)])
+def test_a_stream_sorted_by_class_does_not_end_up_predicting_the_last(budget, size, n_classes):
+    random = np.random.default_rng(0)
+    y = np.arange(840) * n_classes // 840
+    X, queries = random.normal(size=(2, 840, 4)) + 1.2 * np.eye(4)[y]
+    model = OnlineSVC(budget=budget, gamma=0.1, tol=1e-6)
+    for rows in np.arange(840).reshape(-1, size):
+        model.partial_fit(X[rows], y[rows], classes=range(n_classes))
+        assert len(model._held().X) <= (budget or 840)
+    batch = SVC(gamma=0.1, tol=1e-6).fit(X, y)
+    assert model.score(queries, y) > batch.score(queries, y) - 0.04
+    if budget is None:
+        assert_allclose(model.objective_, batch.objective_, rtol=1e-7)
+
+
+def test_rows_are_dropped_once_the_classes_mix_though_one_never_comes():
+    X, y = blobs(2000, 2, spread=0.3)
+    model = OnlineSVC(gamma=1)
+    for rows in np.r_[np.argsort(y[:300]), 300:2000].reshape(-1, 100):
+        model.partial_fit(X[rows], y[rows], classes=[0, 1, 2])
+    assert len(model._held().X) == len(model.support_) < 1000
+
+
 @pytest.mark.parametrize("kind", [IncrementalSVC, OnlineSVC])
 def test_a_first_call_of_one_row_does_not_fix_gamma(kind):
     X, y = blobs(30, 2)

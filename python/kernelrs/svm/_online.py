@@ -8,10 +8,12 @@ from sklearn.utils import check_random_state
 
 from kernelrs import _parameters as rules
 from kernelrs._progress import Report
+from kernelrs._validation import Doubles
 from kernelrs.svm._stream import Rows, StreamSVC
 
 # Samples are taken in so many at a time, or this share of those held if that is more.
 _LEAST_BLOCK, _BLOCK_SHARE = 256, 4
+_LEAST_SAMPLED = 16
 
 
 class OnlineSVC(StreamSVC):
@@ -19,6 +21,7 @@ class OnlineSVC(StreamSVC):
 
     Each block of samples joins the support vectors, the solver resumes on them, and whatever is then no
     support vector is dropped. The result depends on the order, and is optimal over the samples kept.
+    While the classes come one after the other, all samples are kept, or a share of each class under a budget.
 
     Parameters
     ----------
@@ -85,6 +88,8 @@ class OnlineSVC(StreamSVC):
             raise ValueError(f"budget={self.budget} is too small for {len(self.classes_)} classes.")
         count, epochs, early_stop = len(new.keys), self.n_epochs if whole else 1, None
         random = check_random_state(self.random_state)
+        if not len(self._held().keys):
+            self._arrivals = np.zeros((3, len(self.classes_)))
         for epoch in range(epochs):
             order, done = random.permutation(count) if whole and self.shuffle else np.arange(count), 0
             while done < count:
@@ -93,26 +98,56 @@ class OnlineSVC(StreamSVC):
                 done += len(block)
                 if epoch > 0:
                     block = block[~np.isin(new.keys[block], held.keys)]
+                else:
+                    self._arrivals = _after_arrival(self._arrivals, new.labels[block[new.weights[block] > 0]])
                 early_stop = self._absorb(held.joined(new.take(block)))
                 if report and report("block", (epoch + done / count) / epochs, self.kkt_gap_.max()):
                     return "callback"
         return early_stop
 
     def _absorb(self, rows: Rows) -> str | None:
+        # Later rows make up for dropped ones only if all classes keep coming.
+        is_mixed = _is_mixed(self._arrivals)
+        if self.budget is not None and not is_mixed and len(rows.keys) > self.budget:
+            rows = rows._replace(weights=rows.weights * _is_sampled(rows, self._arrivals[0], self.budget))
         rows, early_stop = self._update(rows)
         while self.budget is not None and len(self.support_) > self.budget:
             rows = rows.take(np.flatnonzero(rows.coefficients.any(axis=0)))
             weights = rows.weights.copy()
             weights[_least_useful(rows)[: len(self.support_) - self.budget]] = 0
             rows, early_stop = self._update(rows._replace(weights=weights))
-        if self._is_provisional():
-            self._hold(rows)
-        elif len(self.support_):
-            self._hold(rows.take(np.flatnonzero(rows.coefficients.any(axis=0))))
-        else:
-            # With one class so far, any sample may become a support vector.
-            self._hold(rows.take(np.arange(len(rows.keys))[-(self.budget or 0) :]))
+        if not self._is_provisional():
+            is_kept = rows.coefficients.any(axis=0) if is_mixed else rows.weights > 0
+            rows = rows.take(np.flatnonzero(is_kept))
+        self._hold(rows)
         return early_stop
+
+
+def _after_arrival(arrivals: Doubles, labels: NDArray[np.uint32]) -> Doubles:
+    """For each class, the sums of the powers 0, 1 and 2 of its rows' places in the stream."""
+    places = arrivals[0].sum() + np.arange(len(labels))
+    return arrivals + [np.bincount(labels, places**power, arrivals.shape[1]) for power in range(3)]
+
+
+def _is_mixed(arrivals: Doubles) -> bool:
+    """Whether the two largest classes are spread over the whole stream."""
+    counts, sums, squares = arrivals[:, arrivals[0].argsort()[-2:]]
+    if not counts.all():
+        return False
+    length, means = arrivals[0].sum(), sums / counts
+    # In random order, the places have a mean of half the length and a deviation of 0.29 of it.
+    is_centred, is_wide = abs(means / length - 0.5) < 0.2, squares / counts - means**2 > (0.21 * length) ** 2
+    return bool(is_centred.all() and is_wide.all())
+
+
+def _is_sampled(rows: Rows, counts: Doubles, budget: int) -> NDArray[np.bool_]:
+    """Each class's newest rows, in proportion to its count, but with some of even the rarest."""
+    least = max(1, min(_LEAST_SAMPLED, budget // (2 * len(counts))))
+    quotas = least + (budget - least * np.count_nonzero(counts)) * counts // max(1, counts.sum())
+    is_sampled = np.zeros(len(rows.keys), bool)
+    for label, quota in enumerate(quotas.astype(int)):
+        is_sampled[np.flatnonzero((rows.labels == label) & (rows.weights > 0))[-quota:]] = True
+    return is_sampled
 
 
 def _least_useful(rows: Rows) -> NDArray[np.intp]:
