@@ -98,3 +98,20 @@ def test_too_many_components_are_refused():
 @parametrize_with_checks([FisherDiscriminant(), FisherDiscriminant(threshold="weighted")])
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize("threshold", ["midpoint", "weighted", "bayes"])
+@pytest.mark.parametrize("distance", [1e3, 1e6, 1e9])
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_distant_classes_do_not_blur_near_ones(threshold, distance, form):
+    labels = np.repeat(range(4), [60, 140, 90, 110])
+    near = np.random.default_rng(0).normal(size=(400, 3)) + np.outer(labels % 2, [1, 2, 0])
+
+    def fitted(distance):
+        samples = form(near + np.outer(labels // 2, [distance, 0, distance]))
+        return FisherDiscriminant(threshold=threshold).fit(samples, labels), samples
+
+    (model, samples), (expected, moderate) = fitted(distance), fitted(100)
+    assert_array_equal(model.predict(samples), expected.predict(moderate))
+    if threshold != "weighted":
+        assert_allclose(model.predict_proba(samples), expected.predict_proba(moderate), atol=1e-5)

@@ -15,7 +15,10 @@ from kernelrs._estimator import Estimator
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.discriminant_analysis._projection import Discriminant
-from kernelrs.kernels._bound import Product, linear_product
+from kernelrs.kernels._bound import Product, linear_product, take_rows
+
+# Beyond this squared distance between classes, in deviations, rounding shows in the posteriors.
+_FAR_SQUARED = 1e8
 
 
 def _has_posteriors(model: "FisherDiscriminant") -> bool:
@@ -89,16 +92,16 @@ class FisherDiscriminant(Discriminant, Estimator):
             self.means_, self.xbar_ = moments.means, self.priors_ @ moments.means
             offsets = moments.offsets_from_mean(self.priors_)
             self.scalings_ = self._find_axes(offsets, solved, self.priors_, min(n_classes - 1, width))
-            self._place_thresholds(offsets @ solved, solved.T)
+            self._place_thresholds(offsets, solved.T)
         return self
 
     def transform(self, X: MatrixLike) -> Doubles:
         """The projection, of shape (n_samples, n_components)."""
-        return self._apply(self._handle()[1], X)
+        return self._handle()[1](validate_samples(self, X, reset=False), thread_count(None))
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """Of shape (n_samples,) and favouring the second class of two, or else one score per class."""
-        scores = self._apply(self._handle()[0], X)
+        scores = self._scores(X)
         if len(self.classes_) == 2:
             return scores[:, 1].copy()
         if self._shifts is None:
@@ -109,30 +112,49 @@ class FisherDiscriminant(Discriminant, Estimator):
     @available_if(_has_posteriors)
     def predict_proba(self, X: MatrixLike) -> Doubles:
         """The posteriors of normal classes with the pooled covariance. "midpoint" takes equal priors."""
-        return normalised(self._apply(self._handle()[0], X))
+        return normalised(self._scores(X))
 
     @available_if(_has_posteriors)
     def predict_log_proba(self, X: MatrixLike) -> Doubles:
         """The logarithm of `predict_proba`, computed without underflow."""
-        return normalised(self._apply(self._handle()[0], X), log=True)
+        return normalised(self._scores(X), log=True)
 
-    def _apply(self, product: Product, X: MatrixLike) -> Doubles:
-        return product(validate_samples(self, X, reset=False), thread_count(None))
+    def _scores(self, X: MatrixLike) -> Doubles:
+        product, _, are_far_apart = self._handle()
+        samples, threads = validate_samples(self, X, reset=False), thread_count(None)
+        scores = product(samples, threads)
+        if are_far_apart:
+            # Huge scores tell only the neighbourhood. Seen from its winner, they are small where it matters.
+            winners = scores.argmax(axis=1)
+            for winner in np.unique(winners):
+                rows = np.flatnonzero(winners == winner)
+                scores[rows] = self._product_about(winner)(take_rows(samples, rows), threads)
+        return scores
 
-    def _build_handle(self) -> tuple[Product, Product]:
-        """The classes' scores, of which the first of two is zero, and the projection."""
+    def _product_about(self, label: int) -> Product:
+        """The scores less that of one class, computed from its mean."""
+        slopes, midpoints = self.coef_ - self.coef_[label], (self.means_ + self.means_[label]) / 2
+        return linear_product(slopes.T, self._log_priors - np.einsum("ij,ij->i", slopes, midpoints))
+
+    def _build_handle(self) -> tuple[Product, Product, bool]:
+        """The classes' scores, of which the first of two is zero; the projection; whether scores cancel."""
         axes, zeros = self.scalings_[:, : self._n_features_out], (int(len(self.classes_) == 2), 0)
         slopes, intercepts = np.pad(self.coef_, (zeros, (0, 0))), np.pad(self.intercept_, zeros)
-        return linear_product(slopes.T, intercepts), linear_product(axes, -self.xbar_ @ axes)
+        are_far_apart = len(self.coef_) > 2 and np.vdot(self.coef_, self.means_ - self.xbar_) > _FAR_SQUARED
+        return linear_product(slopes.T, intercepts), linear_product(axes, -self.xbar_ @ axes), are_far_apart
 
-    def _place_thresholds(self, products: Doubles, slopes: Doubles) -> None:
-        lengths, priors = products.diagonal(), self.priors_
+    def _place_thresholds(self, offsets: Doubles, slopes: Doubles) -> None:
+        lengths, priors = np.einsum("ij,ij->i", offsets, slopes), self.priors_
         intercepts, self._shifts = -slopes @ self.xbar_ - lengths / 2, None
-        if self.threshold == "bayes":
-            intercepts += logarithm(priors)
-        elif self.threshold == "weighted":
+        self._log_priors = logarithm(priors) if self.threshold == "bayes" else np.zeros(len(priors))
+        intercepts += self._log_priors
+        if self.threshold == "weighted":
             # By how much the row's class must beat the column's.
-            distances, totals = np.add.outer(lengths, lengths) - 2 * products, np.add.outer(priors, priors)
+            pairs = zip(slopes, offsets, strict=True)
+            distances = np.array(
+                [np.einsum("ij,ij->i", slopes - slope, offsets - own) for slope, own in pairs]
+            )
+            totals = np.add.outer(priors, priors)
             self._shifts = distances * np.subtract.outer(priors, priors) / np.where(totals, 2 * totals, 1)
             np.fill_diagonal(self._shifts, -np.inf)
             if len(priors) == 2:
