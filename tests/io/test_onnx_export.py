@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from kernelrs import kernels, svm
 from kernelrs.io import load_libsvm_model
-from kernelrs.model_selection import AutoSVR
+from kernelrs.model_selection import AutoSVC, AutoSVR, GridSearchCV, RandomizedSearchCV
 from kernelrs.neural_network import MLPClassifier, MLPRegressor
 from kernelrs.onnx import to_onnx
 
@@ -87,7 +87,28 @@ def test_networks(activation):
 
 def test_a_tuned_model_with_its_scaling():
     model = AutoSVR().fit(X, X[:, 0] * X[:, 1])
-    assert_allclose(run(model.best_estimator_)[0].ravel(), model.predict(QUERIES), atol=1e-7)
+    assert_allclose(run(model)[0].ravel(), model.predict(QUERIES), atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "search",
+    [
+        AutoSVC(probability=True, random_state=0),
+        GridSearchCV(svm.SVC(probability=True), {"C": [1, 10]}),
+        RandomizedSearchCV(make_pipeline(svm.SVC(probability=True)), {"svc__C": [1, 10]}, n_iter=2),
+        make_pipeline(StandardScaler(), GridSearchCV(svm.SVC(probability=True), {"C": [1, 10]})),
+    ],
+    ids=["auto", "grid", "around a pipeline", "in a pipeline"],
+)
+def test_a_search_exports_as_its_best_estimator_with_the_options_given(search):
+    search.fit(X, Y)
+    labels, probabilities = run(search, options={"zipmap": False})
+    assert_array_equal(labels, search.predict(QUERIES))
+    assert_allclose(probabilities, search.predict_proba(QUERIES), atol=1e-7)
+    assert_allclose([list(row.values()) for row in run(search)[1]], probabilities, atol=1e-6)
+    last = search[-1] if hasattr(search, "steps") else search
+    scores = run(search, options={id(last): {"zipmap": False, "raw_scores": True}})[1]
+    assert_allclose(scores, search.decision_function(QUERIES), atol=1e-7)
 
 
 def test_a_kernel_that_cannot_be_exported_is_named():

@@ -1,10 +1,14 @@
-"""Importing this module lets skl2onnx export the SVMs and MLPs, alone or inside pipelines.
+"""Importing this module lets skl2onnx export the SVMs and MLPs, alone or in pipelines and searches.
 
 It needs the `onnx` extra. The graphs use standard operators, and compute in float64 whatever their input.
 """
 
+from typing import Any
+
 from skl2onnx import to_onnx, update_registered_converter
+from skl2onnx._parse import parse_sklearn
 from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import model_selection, neural_network, svm
 from kernelrs.onnx import _graph, _network, _svm
@@ -20,6 +24,14 @@ _CLASSIFIER_OPTIONS = {
 
 def _standardizer(graph: _graph.Graph, model: model_selection.Standardizer, x: str) -> list[str]:
     return [graph("Div", graph("Sub", x, model.mean_), model.scale_)]
+
+
+def _parse_search(scope: Any, search: Any, inputs: Any, custom_parsers: Any = None) -> Any:
+    """A search leaves no node of its own: it stands for its best estimator, which takes its options."""
+    check_is_fitted(search, "best_estimator_")
+    if options := scope.get_options(search):
+        scope.add_options(id(search.best_estimator_), options)
+    return parse_sklearn(scope, search.best_estimator_, inputs, custom_parsers=custom_parsers)
 
 
 def _register(kind: type, build: _graph.Builder) -> None:
@@ -47,3 +59,20 @@ for _kind, _build in {
     neural_network.MLPRegressor: _network.regressor,
 }.items():
     _register(_kind, _build)
+
+for _kind in (
+    model_selection.GridSearchCV,
+    model_selection.RandomizedSearchCV,
+    model_selection.KernelSearch,
+    model_selection.AutoSVC,
+    model_selection.AutoSVR,
+):
+    # skl2onnx takes options only for a class that has a converter, though this one has no node to convert.
+    update_registered_converter(
+        _kind,
+        f"Kernelrs{_kind.__name__}",
+        lambda operator: None,
+        lambda scope, operator, container: None,
+        parser=_parse_search,
+        options="passthrough",
+    )

@@ -44,9 +44,10 @@ class Graph:
         # skl2onnx does not pass the option from a pipeline to its last step.
         owners = (operator.raw_operator for operator in self._scope.operators.values())
         return any(
-            self._container.get_options(owner, {"raw_scores": False}, fail=False).get("raw_scores")
+            holder.get_options(owner, {"raw_scores": False}, fail=False).get("raw_scores")
             for owner in owners
             if final_estimator(owner) is model
+            for holder in (self._scope, self._container)
         )
 
     def double(self, name: str) -> str:
