@@ -65,22 +65,28 @@ impl Inverted {
         let unit = if metric == Metric::Hamming { space.samples.n_features() as f64 } else { 1.0 };
         let threshold = |limit| (metric.total_limit(limit) * unit) as f32;
         let is_angle = matches!(metric, Metric::Cosine | JACCARD);
+        let ceiling = if is_angle { 1.0_f32.next_down() } else { f32::INFINITY };
         for (slot, (&query, found)) in indices.iter().zip(found).enumerate() {
             job.check()?;
             let size = push_row(metric, queries.row(query), &mut rows, &mut values);
             ruler.aim(queries.row(query), false);
             list.reset(usize::MAX, found)?;
+            let mut strangers = if is_angle { found.wanted().unwrap_or(usize::MAX) } else { 0 };
             for (index, strip) in self.0.iter().enumerate() {
                 let (offset, len) = (index * STRIP, strip.sizes.len());
                 strip.score(metric, rows.row(slot), size, &mut sums[..len], &mut scores);
-                // Rows that share nothing with the query are at 1 or beyond, and lose a tie to earlier rows.
-                let is_full = found.wanted().is_some() && found.limit() <= 1.0;
-                let ceiling = if is_angle && is_full { 1.0_f32.next_down() } else { f32::INFINITY };
+                // Rows that share nothing with the query are at exactly 1, where only the first can win a tie.
+                if strangers > 0 && found.limit() >= 1.0 {
+                    for row in (0..len).filter(|&row| scores[row] == 1.0).take(strangers) {
+                        found.offer(1.0, (offset + row) as f64);
+                        strangers -= 1;
+                    }
+                }
                 let gate = threshold(found.limit()).min(ceiling);
                 let scores = &scores[..len.next_multiple_of(16)];
                 vectorized!(|simd| list.extend(simd, scores, offset, n_rows, gate));
                 let is_last = offset + STRIP >= n_rows;
-                if is_last || (index + 1).is_power_of_two() || list.is_crowded(found) {
+                if is_last || list.is_crowded(found) {
                     list.settle(&mut ruler, found, threshold, is_last, &mut best)?;
                 }
             }
@@ -97,7 +103,7 @@ impl Strip {
             Metric::Euclidean | Metric::SquaredEuclidean => {
                 postings.sum_shared(query, 0, sums, |x, z| 2.0 * x * z)
             }
-            Metric::Cosine => postings.sum_shared(query, 0, sums, |x, z| (x * z).max(0.0)),
+            Metric::Cosine => postings.sum_shared(query, 0, sums, |x, z| (x * z).max(f64::MIN_POSITIVE)),
             Metric::Manhattan => {
                 postings.sum_shared(query, 0, sums, |x, z| x.abs() + z.abs() - (x - z).abs())
             }

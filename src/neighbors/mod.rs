@@ -4,6 +4,7 @@
 //! arithmetic only rules rows out, so the choice between the tree, the scan and the inverted index changes
 //! the time of a search and never its result.
 
+mod aligner;
 mod code;
 mod copies;
 mod costs;

@@ -4,6 +4,7 @@ use std::hint::black_box;
 
 use fearless_simd::f64x8;
 
+use super::aligner::Aligner;
 use super::found::Found;
 use super::metric::{LANES, Metric, Sets, Space, eight, first_lanes, scaled_norm};
 use crate::matrix::{Row, Samples, Storage};
@@ -15,47 +16,36 @@ use crate::vectorized;
 
 pub struct Ruler<'a> {
     space: Space<'a>,
-    /// Whether sparse rows are so wide that merging their non-zeros beats spreading them out.
-    merges: bool,
-    /// The query, unless rows are merged.
+    /// For sparse rows so wide that spreading them out would take longer.
+    aligner: Option<Aligner>,
+    /// The query, if there is no aligner.
     values: Vec<f64>,
     /// Zeros, into which each sparse row is spread in turn.
     spread: Vec<f64>,
-    /// The query's non-zeros and an end mark, if rows are merged.
-    entries: Vec<(u32, f64)>,
     factor: f64,
     is_whole: bool,
-    compacted: [Vec<f64>; 2],
 }
 
 impl<'a> Ruler<'a> {
     pub fn new(space: Space<'a>) -> Self {
         let (is_csr, width) = (space.samples.is_csr(), space.samples.n_features());
-        let merges = is_csr && width / 64 > 4 + space.samples.n_stored() / space.samples.n_rows();
-        let values = vec![0.0; if merges { 0 } else { width + LANES }];
-        let (spread, (entries, compacted)) =
-            (if is_csr { values.clone() } else { vec![] }, Default::default());
-        Self { space, merges, values, spread, entries, factor: 1.0, is_whole: false, compacted }
+        let aligns = is_csr && width > 128 + 32 * space.samples.n_stored() / space.samples.n_rows();
+        let values = vec![0.0; if aligns { 0 } else { width + LANES }];
+        let spread = if is_csr { values.clone() } else { vec![] };
+        Self { space, aligner: aligns.then(Aligner::default), values, spread, factor: 1.0, is_whole: false }
     }
 
     /// `is_whole` promises that the query and the samples hold whole numbers only.
     pub fn aim(&mut self, query: Row, is_whole: bool) {
         self.is_whole = is_whole && self.space.weights.is_none();
         let n_features = self.space.samples.n_features();
-        vectorized!(|_| match query {
-            _ if self.merges => {
-                self.entries.clear();
-                query.for_each_nonzero(|feature, value| self.entries.push((feature as u32, value)));
-                self.entries.push((u32::MAX, 0.0));
-            }
-            Row::Dense64(values) => self.values[..n_features].copy_from_slice(values),
+        vectorized!(|_| match (&mut self.aligner, query) {
+            (Some(aligner), _) => aligner.aim(query),
+            (None, Row::Dense64(values)) => self.values[..n_features].copy_from_slice(values),
             _ => drop(query.to_dense(&mut self.values[..n_features])),
         });
         if self.space.metric == Metric::Cosine {
-            if self.merges {
-                compact::<f64>(&self.entries, &[], &[], &mut self.compacted);
-            }
-            self.factor = unit_factor(if self.merges { &self.compacted[0] } else { &self.values });
+            self.factor = unit_factor(self.aligner.as_ref().map_or(&self.values, Aligner::query));
         }
     }
 
@@ -113,15 +103,15 @@ impl<'a> Ruler<'a> {
             let Space { metric, weights, samples } = self.space;
             let (factor, width, storage) = (self.factor, samples.n_features(), storage);
             for &row in rows {
-                let distance = match storage {
-                    Storage::Dense(values) => {
+                let distance = match (storage, &mut self.aligner) {
+                    (Storage::Dense(values), _) => {
                         let pair = Pair { x: &self.values, z: &values[row as usize * width..], len: width };
                         match weights {
                             Some(weights) => pair.weighted_distance(simd, metric, weights),
                             None => pair.distance(simd, metric, factor, width),
                         }
                     }
-                    Storage::Sparse(csr) if !self.merges => {
+                    (Storage::Sparse(csr), None) => {
                         let ((features, values), z) = (csr.row(row as usize), &mut self.spread[..]);
                         features
                             .iter()
@@ -132,11 +122,10 @@ impl<'a> Ruler<'a> {
                         features.iter().for_each(|&feature| z[feature as usize] = 0.0);
                         distance
                     }
-                    Storage::Sparse(csr) => {
+                    (Storage::Sparse(csr), Some(aligner)) => {
                         let (features, values) = csr.row(row as usize);
-                        let len = compact(&self.entries, features, values, &mut self.compacted);
-                        let [x, z] = &self.compacted;
-                        Pair { x, z, len }.distance(simd, metric, factor, width)
+                        let [x, z] = aligner.align(simd, features, values);
+                        Pair { x, z, len: x.len() }.distance(simd, metric, factor, width)
                     }
                 };
                 found.offer(distance, row.into());
@@ -167,34 +156,6 @@ pub fn has_whole_values(row: Row) -> bool {
     match row {
         Row::Dense32(values) | Row::Sparse32(_, values) => all(values),
         Row::Dense64(values) | Row::Sparse64(_, values) => all(values),
-    }
-}
-
-/// Writes two sparse rows as short dense ones in which every feature keeps its lane, and gives their length.
-fn compact<T: Real>(query: &[(u32, f64)], features: &[i32], values: &[T], out: &mut [Vec<f64>; 2]) -> usize {
-    let [x, z] = out;
-    let mut next: [usize; LANES] = std::array::from_fn(|lane| lane);
-    x.clear();
-    z.clear();
-    let (mut i, mut j) = (0, 0);
-    loop {
-        let (left, right) = (query[i].0, features.get(j).map_or(u32::MAX, |&feature| feature as u32));
-        let feature = left.min(right);
-        if feature == u32::MAX {
-            return next.into_iter().max().unwrap_or(0) / LANES * LANES;
-        }
-        let slot = &mut next[feature as usize % LANES];
-        if *slot >= x.len() {
-            x.resize(2 * x.len() + 8 * LANES, 0.0);
-            z.resize(x.len(), 0.0);
-        }
-        // Products with 0 or 1, since a branch on the merge's order is mispredicted half the time.
-        let (in_left, in_right) = (u8::from(left <= right), u8::from(right <= left));
-        x[*slot] = query[i].1 * f64::from(in_left);
-        z[*slot] = values.get(j).map_or(0.0, |value| value.widen()) * f64::from(in_right);
-        *slot += LANES;
-        i += usize::from(in_left);
-        j += usize::from(in_right);
     }
 }
 

@@ -180,6 +180,16 @@ def test_wide_sparse_rows(values, metric):
     check(rows[:2100], rows[2098:], metric, [3, 100])
 
 
+@pytest.mark.parametrize("metric", METRICS)
+def test_very_wide_rows_of_any_length_keep_the_order_of_their_sums(metric):
+    rng = np.random.default_rng(4)
+    densities = np.r_[rng.choice([0, 0.001, 0.01], 52), 0.3, 1, 0, 0.001, 0.05, 0.05, 0.3, 1]
+    rows = rng.normal(size=(60, 3000)) * (rng.random((60, 3000)) < densities[:, None])
+    # These have all their features in one lane.
+    rows[[52, 58]] *= np.arange(3000) % 8 == 3
+    check(rows[:54], rows[52:], metric, [3, 40])
+
+
 @pytest.mark.parametrize("metric", ["euclidean", "manhattan", "chebyshev", 3])
 @pytest.mark.parametrize("exponent", [-1040, -530, -150, 133, 450])
 def test_tiny_and_huge_values_have_the_neighbours_of_usual_ones(exponent, metric):
