@@ -1,5 +1,7 @@
 """Class labels as positions among the sorted classes. Long vectors are looked up on all threads."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,14 +16,21 @@ from kernelrs._validation import Doubles, finite_doubles
 _SURVEYED = 1024
 
 
+@contextlib.contextmanager
+def naming_mixed_labels(y: Any) -> Iterator[None]:
+    """Spans a call that sorts the labels, and explains its failure to compare them."""
+    try:
+        yield
+    except TypeError as error:
+        kinds = ", ".join(sorted({type(label).__name__ for label in np.ravel(np.asarray(y, object))}))
+        raise ValueError(f"Input y contains NaN, or labels of mixed types: {kinds}.") from error
+
+
 def encode_labels(y: NDArray[Any], n_jobs: int | None = None) -> tuple[NDArray[Any], NDArray[np.int64]]:
     """The sorted classes, and each label's position among them."""
     if y.dtype.kind not in "iubUf":
-        try:
+        with naming_mixed_labels(y):
             check_classification_targets(y)
-        except TypeError as error:
-            kinds = ", ".join(sorted({type(label).__name__ for label in y}))
-            raise ValueError(f"Input y contains NaN, or labels of mixed types: {kinds}.") from error
     classes = np.unique(y[:: len(y) // _SURVEYED + 1])
     places, is_complete = _look_up(classes, y, n_jobs)
     if not is_complete:

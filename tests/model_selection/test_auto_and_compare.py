@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 from svm_reference import blobs, wave
 
-from kernelrs.model_selection import AutoSVC, AutoSVR, GridSearchCV, Standardizer, compare
+from kernelrs.model_selection import AutoSVC, AutoSVR, GridSearchCV, KernelSearch, Standardizer, compare
 from kernelrs.model_selection._compare import judge_task
 from kernelrs.svm import SVC, NuSVC
 
@@ -147,3 +147,19 @@ def test_a_fold_of_one_row_is_not_scored_by_r2():
 def test_two_fractional_values_are_compared_as_a_regression():
     X = np.linspace(-1, 1, 40)[:, None]
     assert "failed" not in str(compare(X, 0.5 + (X[:, 0] > 0), cv=2, random_state=0))
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA])
+@pytest.mark.parametrize(
+    "search",
+    [AutoSVC().fit, GridSearchCV(SVC(), {"C": [1, 2]}).fit, KernelSearch(SVC(), {"C": [1, 2]}).fit, compare],
+)
+def test_a_missing_label_among_words_is_named(search, missing):
+    with pytest.raises(ValueError, match="contains NaN, or labels of mixed types"):
+        search(blobs(60, 2)[0], np.array(["a", "b", missing] * 20, object))
+
+
+def test_default_folds_each_hold_the_rarer_of_two_classes():
+    X, y = blobs(60, 2)[0], np.arange(60) < 3
+    X[y] += 20
+    assert AutoSVC(scoring="roc_auc", random_state=0).fit(X, y).best_score_ == 1

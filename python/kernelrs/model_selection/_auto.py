@@ -69,7 +69,7 @@ _DOCUMENTATION = """
     ----------
     scoring : str or callable, default=None
         What to maximise. None means {score}.
-    cv : int, splitter or iterable, default=5
+    cv : int, splitter or iterable, default=5, or fewer if rows are too few
         A number means shuffled folds{stratified} that keep each of the `groups` together.{more}
     preprocessor : transformer, default=None
         Comes before all else, and is fitted within each fold. X is then whatever it takes.

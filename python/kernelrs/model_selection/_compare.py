@@ -157,8 +157,8 @@ def compare(
         rules.check_parameter("compare", name, value, rule)
     data, classifies = Data.checked(X, y, None), task == "classification"
     if task == "auto":
-        has_labels = judge_task(*np.unique(y, return_counts=True)) == "classification" and has_classes(
-            y, True
+        has_labels = (
+            has_classes(y, True) and judge_task(*np.unique(y, return_counts=True)) == "classification"
         )
         classifies = all(map(is_classifier, models.values())) if models else has_labels
     splits = make_splits(cv, data, groups, classifies, random_state)

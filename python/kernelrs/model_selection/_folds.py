@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import has_fit_parameter
 
 from kernelrs import _parameters as rules
+from kernelrs._labels import naming_mixed_labels
 from kernelrs._validation import Doubles, MatrixLike, validate_weights
 from kernelrs.svm._function_kernel import count
 
@@ -68,7 +69,8 @@ def is_count(cv: Any) -> bool:
 
 
 def has_classes(y: Any, classifies: bool) -> bool:
-    return classifies and y is not None and type_of_target(y, "y") in ("binary", "multiclass")
+    with naming_mixed_labels(y):
+        return classifies and y is not None and type_of_target(y, "y") in ("binary", "multiclass")
 
 
 def group_splitter(n_folds: int, stratified: bool) -> Any:
@@ -98,7 +100,9 @@ def make_splits(cv: Any, data: Data, groups: Any, classifies: bool, random_state
         n_folds = cv or max(2, min(FOLDS, len(np.unique(groups))))
         return list(group_splitter(n_folds, stratified).split(X, y, groups))
     n_samples = count(X)
-    n_folds = cv or max(2, min(FOLDS, n_samples // 2))
+    sizes = np.unique(y, return_counts=True)[1] if stratified else []
+    # Scores such as ROC AUC need both classes in every fold.
+    n_folds = cv or max(2, min(FOLDS, int(min(sizes)) if len(sizes) == 2 else n_samples // 2))
     if n_folds > n_samples:
         raise ValueError(f"Cannot make {n_folds} folds of n_samples={n_samples}.")
     order = check_random_state(random_state).permutation(n_samples)

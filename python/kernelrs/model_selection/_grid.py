@@ -164,7 +164,9 @@ class _SharedSearch:
         return names
 
     def _cells(self, candidates: list[Candidate], data: Data, groups: Any, scoring: Scoring) -> list[Cell]:
-        splitter = model_selection.check_cv(self.cv, data.y, classifier=is_classifier(self.estimator))
+        splitter = model_selection.check_cv(
+            self.cv, data.y, classifier=has_classes(data.y, is_classifier(self.estimator))
+        )
         splits = numbered_splits(splitter, data, groups)
         self.n_splits_ = splitter.get_n_splits(data.X, data.y, groups=groups)
         if not splits or len(splits) != self.n_splits_:
