@@ -166,6 +166,8 @@ VARIANTS = {
     "w8a, CSR": {"name": "w8a", "sparse": True, "queries": 2000},
     "news20, CSR, cosine": {"name": "news20_basehock", "metric": "cosine"},
     "news20, CSR": {"name": "news20_basehock"},
+    "news20, CSR, cosine, k = 50": {"name": "news20_basehock", "metric": "cosine", "k": 50},
+    "news20, CSR, cosine, k = 250": {"name": "news20_basehock", "metric": "cosine", "k": 250},
 }
 METRICS = {
     "seuclidean": ("cadata", "usps"),

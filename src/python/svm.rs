@@ -124,6 +124,8 @@ impl SvmTrainer {
         let py = kernel.py();
         with_source(kernel, x.as_ref(), targets.len(), threads, |source, threads, work| {
             let set = TrainingSet { source, targets, weights, class_weights: &class_weights };
+            // However small a pair of classes is, setting it up takes some microseconds.
+            let work = work.saturating_add(class_weights.len().saturating_pow(2).saturating_mul(1 << 14));
             jobs::run(py, threads, work, progress, |job| svm::train(job, &set, self.0, warm).map(SvmFit))
         })
     }

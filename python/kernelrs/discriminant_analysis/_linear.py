@@ -97,7 +97,8 @@ class FisherDiscriminant(Discriminant, Estimator):
 
     def transform(self, X: MatrixLike) -> Doubles:
         """The projection, of shape (n_samples, n_components)."""
-        return self._handle()[1](validate_samples(self, X, reset=False), thread_count(None))
+        projection: Product = self._handle()[1]
+        return projection(validate_samples(self, X, reset=False), thread_count(None))
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """Of shape (n_samples,) and favouring the second class of two, or else one score per class."""
@@ -122,7 +123,7 @@ class FisherDiscriminant(Discriminant, Estimator):
     def _scores(self, X: MatrixLike) -> Doubles:
         product, _, are_far_apart = self._handle()
         samples, threads = validate_samples(self, X, reset=False), thread_count(None)
-        scores = product(samples, threads)
+        scores: Doubles = product(samples, threads)
         if are_far_apart:
             # Huge scores tell only the neighbourhood. Seen from its winner, they are small where it matters.
             winners = scores.argmax(axis=1)
@@ -140,8 +141,12 @@ class FisherDiscriminant(Discriminant, Estimator):
         """The classes' scores, of which the first of two is zero; the projection; whether scores cancel."""
         axes, zeros = self.scalings_[:, : self._n_features_out], (int(len(self.classes_) == 2), 0)
         slopes, intercepts = np.pad(self.coef_, (zeros, (0, 0))), np.pad(self.intercept_, zeros)
-        are_far_apart = len(self.coef_) > 2 and np.vdot(self.coef_, self.means_ - self.xbar_) > _FAR_SQUARED
-        return linear_product(slopes.T, intercepts), linear_product(axes, -self.xbar_ @ axes), are_far_apart
+        spread = float(np.vdot(self.coef_, self.means_ - self.xbar_)) if len(self.coef_) > 2 else 0
+        return (
+            linear_product(slopes.T, intercepts),
+            linear_product(axes, -self.xbar_ @ axes),
+            spread > _FAR_SQUARED,
+        )
 
     def _place_thresholds(self, offsets: Doubles, slopes: Doubles) -> None:
         lengths, priors = np.einsum("ij,ij->i", offsets, slopes), self.priors_

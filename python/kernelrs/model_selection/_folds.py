@@ -100,9 +100,9 @@ def make_splits(cv: Any, data: Data, groups: Any, classifies: bool, random_state
         n_folds = cv or max(2, min(FOLDS, len(np.unique(groups))))
         return list(group_splitter(n_folds, stratified).split(X, y, groups))
     n_samples = count(X)
-    sizes = np.unique(y, return_counts=True)[1] if stratified else []
+    sizes = np.unique(y, return_counts=True)[1].tolist() if stratified else []
     # Scores such as ROC AUC need both classes in every fold.
-    n_folds = cv or max(2, min(FOLDS, int(min(sizes)) if len(sizes) == 2 else n_samples // 2))
+    n_folds = cv or max(2, min(FOLDS, min(sizes) if len(sizes) == 2 else n_samples // 2))
     if n_folds > n_samples:
         raise ValueError(f"Cannot make {n_folds} folds of n_samples={n_samples}.")
     order = check_random_state(random_state).permutation(n_samples)
