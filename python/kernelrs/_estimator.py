@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import threading
 from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar
@@ -52,7 +53,7 @@ class _Slot:
 
 class _Source:
     """A fitted array that the handle copies. Checking it on every call would cost as much as a one-row
-    prediction, so that begins once somebody has it."""
+    prediction, so that lasts only while somebody has it."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -62,8 +63,10 @@ class _Source:
         if self.name not in attributes:
             raise AttributeError(f"{(kind or type(model)).__name__!r} object has no attribute {self.name!r}")
         slot = attributes.get("_slot")
-        if slot and self.name not in slot.checksums and id(model) not in _fitters:
-            slot.checksums = slot.checksums | {self.name: _checksum(attributes[self.name])}
+        if slot and id(model) not in _fitters:
+            added = {} if self.name in slot.checksums else {self.name: _checksum(attributes[self.name])}
+            # Always a new dictionary, by which a call in another thread sees that an array went out.
+            slot.checksums = slot.checksums | added
         return attributes[self.name]
 
     def __set__(self, model: Any, value: Any) -> None:
@@ -78,6 +81,19 @@ def _checksum(source: Any) -> int:
     parts = [source.data, source.indices] if hasattr(source, "indices") else [source]
     arrays = (array for array in map(np.asarray, parts) if not array.dtype.hasobject)
     return _core.crc32([np.ascontiguousarray(array.ravel("K")).view(np.uint8) for array in arrays])
+
+
+def _references(attributes: dict[str, Any], name: str) -> int:
+    return sys.getrefcount(attributes[name])
+
+
+_SOLE_REFERENCE = _references({"": np.empty(0)}, "")
+
+
+def _is_out_of_reach(attributes: dict[str, Any], name: str) -> bool:
+    """Whether only the estimator has this array. A view or a buffer of it would hold a reference."""
+    is_owner = isinstance(attributes.get(name), np.ndarray) and attributes[name].flags.owndata
+    return is_owner and _references(attributes, name) == _SOLE_REFERENCE
 
 
 class Estimator(BaseEstimator):
@@ -132,11 +148,19 @@ class Estimator(BaseEstimator):
     def _handle(self) -> Any:
         """Built on first use, in a slot, since predicting must not change the estimator's attributes."""
         slot = self.__dict__.get("_slot") or _Slot()
-        checksums = slot.checksums and {name: _checksum(vars(self).get(name)) for name in slot.checksums}
-        if slot.handle is None or checksums != slot.checksums:
+        if slot.handle is not None and not slot.checksums:
+            return slot.handle
+        watched = slot.checksums
+        # Asked first, so that the last edit of an array that has been let go is in its checksum.
+        reachable = [name for name in watched if not _is_out_of_reach(vars(self), name)]
+        checksums = {name: _checksum(vars(self).get(name)) for name in watched}
+        kept = {name: checksums[name] for name in reachable}
+        if slot.handle is None or checksums != watched:
             check_is_fitted(self)
             # Building reads the sources, but hands none out.
-            slot.handle, slot.checksums = self._build_handle(), checksums
+            slot.handle, slot.checksums = self._build_handle(), kept
+        elif slot.checksums is watched:
+            slot.checksums = kept
         return slot.handle
 
     def _drop_handle(self) -> None:

@@ -14,6 +14,7 @@ from sklearn.exceptions import NotFittedError
 from subjects import answers, assert_same, every_estimator, fit, make, problem, unless_refused
 
 import kernelrs
+from kernelrs.svm import SVR
 
 PACKAGE = os.path.dirname(kernelrs.__file__)
 
@@ -217,3 +218,18 @@ def test_an_interrupted_fit_leaves_the_old_model_or_the_new(name, method):
         run_until(moment, lambda: getattr(model, method)(other, other_y))  # noqa: B023
         assert_one_of(model, old, new)
         assert_one_of(copy.deepcopy(model), old, new)
+
+
+@pytest.mark.parametrize("keep", [lambda array: array, lambda array: array[1:], memoryview])
+def test_an_array_is_watched_for_as_long_as_anything_can_edit_it(keep):
+    X = np.random.default_rng(0).normal(size=(40, 3))
+    model = SVR().fit(X, X[:, 0])
+    kept = keep(model.support_vectors_)
+    for _ in range(2):
+        before = model.predict(X)
+        np.asarray(kept)[-1] += 1
+        assert (model.predict(X) != before).any()
+    np.asarray(kept)[-1] += 1
+    del kept
+    np.testing.assert_array_equal(model.predict(X), copy.deepcopy(model).predict(X))
+    assert not model._slot.checksums
