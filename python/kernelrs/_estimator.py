@@ -83,14 +83,14 @@ def _checksum(source: Any) -> int:
     return _core.crc32([np.ascontiguousarray(array.ravel("K")).view(np.uint8) for array in arrays])
 
 
-def _references(attributes: dict[str, Any], name: str) -> int:
+def _references(attributes: Mapping[str, Any], name: str) -> int:
     return sys.getrefcount(attributes[name])
 
 
 _SOLE_REFERENCE = _references({"": np.empty(0)}, "")
 
 
-def _is_out_of_reach(attributes: dict[str, Any], name: str) -> bool:
+def _is_out_of_reach(attributes: Mapping[str, Any], name: str) -> bool:
     """Whether only the estimator has this array. A view or a buffer of it would hold a reference."""
     is_owner = isinstance(attributes.get(name), np.ndarray) and attributes[name].flags.owndata
     return is_owner and _references(attributes, name) == _SOLE_REFERENCE
