@@ -165,7 +165,7 @@ class Map(Plain):
 class Clustering(Plain):
     def fit(self, X, y):
         X, gamma = dense(X).astype(float), 8 * self.setting
-        ball = OneClassSVM(nu=0.05, gamma=gamma, tol=1e-4).fit(X)
+        ball = OneClassSVM(nu=0.05, gamma=gamma, tol=1e-5).fit(X)
 
         def is_inside(points):
             values = rbf_kernel(points, ball.support_vectors_, gamma) @ ball.dual_coef_[0]
