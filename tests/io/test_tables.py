@@ -156,3 +156,13 @@ def test_numbers_in_another_dress_never_pass_for_categories(read, form):
         with pytest.raises(ValueError, match=r"line [23]: column 'a' holds numbers"):
             read("a,b\n" + "".join(f"{cell},1\n" for cell in cells))
     assert read(f"a,b\n{form.format(5)},1\n{form.format(10)},2\n")["a"][0] == form.format(5)
+
+
+@pytest.mark.parametrize("slip", ["#DIV/0!", "about 1.6", "-"])
+def test_a_slip_among_a_few_fractions_does_not_make_them_categories(tmp_path, slip):
+    path = tmp_path / "few.csv"
+    path.write_text(f"height,rooms\n1.85,1\n{slip},2\n1.7,3\n1.55,4+\n")
+    with pytest.raises(ValueError, match="line 3: column 'height' holds numbers"):
+        read_table(path)
+    path.write_text(path.read_text().replace(slip, ""))
+    assert read_table(path)["rooms"].tolist() == ["1", "2", "3", "4+"]

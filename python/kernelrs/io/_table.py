@@ -232,7 +232,9 @@ def _numbers(name: str, column: Words, lines: NDArray[np.int64], mark: str, requ
     strays, counts = distinct - numbers.keys(), dict(zip(cells, np.bincount(codes).tolist(), strict=True))
     # A few words among many numbers are slips, and not categories.
     are_rare = 20 * sum(counts[cell] for cell in strays) < sum(counts[cell] for cell in numbers)
-    is_numeric = are_rare or len(numbers) > 4 * len(strays)
+    # Fractions are seldom categories, so it takes fewer of them.
+    lead = 2 if any(number % 1 for number in numbers.values()) else 4
+    is_numeric = are_rare or len(numbers) > lead * len(strays)
     has_other_mark = all(map(_cells.is_number, distinct))
     # A few values such as 5% and 10% serve as categories, unless plain numbers stand among them.
     is_dressed = (numbers or len(strays) > _FEW_VALUES) and all(map(_cells.is_dressed_number, strays))
