@@ -86,7 +86,8 @@ def test_a_long_dense_fit(name):
     model = fit(make(name, **SLOW), X, y)
     expected, settings = answers(model, queries), model.get_params()
     is_on_features = name in ("PCA", "GaussianBayes", "FisherDiscriminant", "Hopfield")
-    samples = np.tile(NOISE[:3000], 40) if is_on_features else NOISE[: 4000 if name == "KernelPCA" else None]
+    rows = {"Hopfield": 10_000, "KernelPCA": 4000}.get(name, 3000 if is_on_features else None)
+    samples = np.tile(NOISE[:rows], 40 if is_on_features else 1)
     with interrupted(waits_in_python=True, signals=3):
         model.set_params(**DENSE_FITS[name]).fit(samples, LABELS[: len(samples)])
     assert_same(answers(model.set_params(**settings), queries), expected)

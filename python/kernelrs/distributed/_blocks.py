@@ -5,6 +5,7 @@ row per sample and LIBSVM's columns: one for each class other than the sample's 
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +18,10 @@ from kernelrs._validation import Doubles, Matrix, as_matrix, finite_doubles, to_
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._bound import BoundKernel
 from kernelrs.svm._base import pair_number
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
 class Rows(NamedTuple):
@@ -33,7 +38,7 @@ class Rows(NamedTuple):
     @staticmethod
     def join(parts: list["Rows"]) -> "Rows":
         numbers, X, y, weights = zip(*parts, strict=True)
-        matrix = sp.vstack(X, format="csr") if sp.issparse(X[0]) else np.concatenate(X)
+        matrix = stacked(X)
         joined = Rows(np.concatenate(numbers), matrix, np.concatenate(y), np.concatenate(weights))
         return joined.take(np.argsort(joined.numbers))
 

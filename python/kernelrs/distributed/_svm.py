@@ -85,8 +85,9 @@ class _Distributed(BaseSVM):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if X.shape[0] <= FIRST_ROWS:
-            # The first sample would be all the rows.
-            X, y, sample_weight = dask.compute(X, y, sample_weight, traverse=False)
+            # The first sample would be all the rows. Older Dask cannot join SciPy's sparse arrays.
+            whole = dask.delayed(blocks.stacked)(list(X.to_delayed().ravel()))
+            X, y, sample_weight = dask.compute(whole, y, sample_weight, traverse=False)
             stop = super()._train(X, y, sample_weight, report)
             self.n_rounds_, self.bytes_moved_ = 0, blocks.size_of(as_matrix(X))
             return stop
