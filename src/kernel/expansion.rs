@@ -9,7 +9,7 @@ use super::evaluator::{ColumnSide, Evaluator, Plan, RowSide, Shared};
 use super::leaf::Window;
 use super::{Kernel, pieces};
 use crate::matrix::{Buffer, OwnedSamples, Samples};
-use crate::runtime::{Job, Result};
+use crate::runtime::{Job, Result, leave_room};
 use crate::simd::prelude::*;
 use crate::simd::{Real, lanes, load, splat};
 use crate::{ensure, vectorized};
@@ -138,7 +138,10 @@ impl Expansion {
         let (evaluator, support) = (self.plan.evaluator::<T>(shared), self.support.view());
         let indices = job.indices(support.n_rows())?;
         let encoded = evaluator.encode(job, support, &indices)?;
-        let (mut weights, mut exposure) = (Vec::new(), vec![(0.0, 0.0); self.n_outputs]);
+        // With many classes the segments are each too small to check for room, and large together.
+        let padded_len = |segment: &Segment| segment.outputs.len() * (segment.columns.len() + 2 * ALIGNMENT);
+        leave_room(size_of::<T>() * self.segments.iter().map(padded_len).sum::<usize>())?;
+        let (mut weights, mut exposure) = (Vec::new(), job.collect(self.n_outputs, |_| (0.0, 0.0))?);
         for Segment { columns, outputs, weights: given } in &self.segments {
             let aligned = columns.start / ALIGNMENT * ALIGNMENT..columns.end.next_multiple_of(ALIGNMENT);
             let precisions: Vec<_> =

@@ -208,7 +208,7 @@ impl Model {
             return exactly(&rows, out);
         }
         let (fast, n_pairs) = (queries.fast(job)?, self.intercepts.len());
-        let band = band(job, rows.len(), n_pairs);
+        let band = self.band(job, rows.len())?;
         let doubtful = job.map(rows.chunks(band).zip(out.chunks_mut(band)), |(rows, labels)| {
             let (mut sums, mut doubtful) = (vec![0.0; rows.len() * n_pairs], Vec::new());
             let error = fast.values(job, rows, &mut sums)?;
@@ -227,6 +227,13 @@ impl Model {
             doubtful.iter().zip(labels).for_each(|(&row, label)| out[row as usize] = label);
         }
         Ok(())
+    }
+
+    /// Queries per task, if each thread has room for their sums by pair and, twice as many, by class.
+    fn band(&self, job: Job, n_queries: usize) -> Result<usize> {
+        let band = band(job, n_queries, self.intercepts.len());
+        leave_room(3 * size_of::<f64>() * self.intercepts.len() * n_queries.min(band * job.threads()))?;
+        Ok(band)
     }
 
     fn check_direct(&self, job: Job, queries: Samples) -> Result<()> {
@@ -289,7 +296,7 @@ impl Model {
         sums: impl Fn(&[u32], &mut [f64]) -> Result<()> + Sync,
     ) -> Result<()> {
         let (width, n_pairs) = (self.width(output), self.intercepts.len());
-        let band = band(job, rows.len(), n_pairs);
+        let band = self.band(job, rows.len())?;
         job.for_each(rows.chunks(band).zip(out.chunks_mut(band * width)), |(rows, out)| {
             let (mut values, mut scratch) = (vec![0.0; rows.len() * n_pairs], Vec::new());
             sums(rows, &mut values)?;

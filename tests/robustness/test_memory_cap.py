@@ -37,14 +37,14 @@ def capped(room, call):
         resource.setrlimit(resource.RLIMIT_AS, limits)
 
 
-def with_growing_room(call):
+def with_growing_room(call, growth=1 / 3):
     """Raises the cap in steps, so that one large allocation after another is the one to fail."""
     # OpenBLAS maps a buffer on first use, and ends the process or spins if it cannot.
     for product in (np.matmul, scipy.linalg.solve):
         product(np.tri(200) + 1e-3, np.ones((200, 200)))
     room = 2 * MEGABYTE
     while (result := capped(room, call)) is None:
-        room += max(2 * MEGABYTE, room // 3)
+        room += max(2 * MEGABYTE, int(room * growth))
     return result
 
 
@@ -129,6 +129,18 @@ FITS = [
 @pytest.mark.parametrize(("name", "settings", "samples"), FITS)
 def test_a_fit(name, settings, samples):
     in_a_child(fit_under_a_cap, name, settings, samples)
+
+
+def predict_among_many_classes(n_queries):
+    X, y = many_classes()
+    model = fit(make("SVC", n_jobs=1), X, y)
+    found = with_growing_room(lambda: model.predict(X[:n_queries]), growth=0)
+    assert (found == model.predict(X[:n_queries])).all()
+
+
+@pytest.mark.parametrize("n_queries", [3, 100])
+def test_many_small_allocations_that_are_large_together(n_queries):
+    in_a_child(predict_among_many_classes, n_queries)
 
 
 def call_under_a_cap(name, method, options):
