@@ -84,7 +84,8 @@ impl Leaf {
     }
 
     pub(super) fn weights(&self) -> Option<&[f64]> {
-        if let Self::Rbf { weights, .. } = self { weights.as_deref() } else { None }
+        // Or the compiler tests this field before the variant, and valgrind reports a read of unwritten bytes.
+        if let Self::Rbf { weights, .. } = self { std::hint::black_box(weights).as_deref() } else { None }
     }
 
     fn diagonals(&self, job: Job, samples: Samples) -> Result<Vec<f64>> {

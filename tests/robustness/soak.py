@@ -86,7 +86,6 @@ def memcheck(folder):
         "--leak-check=no",
         "--show-leak-kinds=none",
         "--fair-sched=yes",
-        "--track-origins=yes",
     ]
     environment = {"KERNELRS_SIMD": "avx2", "PYTHONMALLOC": "malloc", "OPENBLAS_NUM_THREADS": "1"}
     subprocess.run(
@@ -94,12 +93,7 @@ def memcheck(folder):
     )
     counts = Counter()
     for error in ElementTree.parse(log).iter("error"):
-        ours = [frame for frame in error.iter("frame") if "kernelrs/_core" in frame.findtext("obj", "")]
-        # The compiler may test an enum's absent field, which was never written, and then discard the outcome.
-        is_absent_field = error.findtext("kind") == "UninitCondition" and "stack" in error.findtext(
-            "auxwhat", ""
-        )
-        if ours and not is_absent_field:
+        if ours := [frame for frame in error.iter("frame") if "kernelrs/_core" in frame.findtext("obj", "")]:
             counts[error.findtext("kind"), ours[0].findtext("fn")] += 1
     print(f"{counts.total()} errors in the core", *counts.items(), sep="\n")
     return not counts
