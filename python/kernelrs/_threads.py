@@ -74,7 +74,7 @@ def _libraries() -> Any:
 class _Controller(threadpoolctl.LibController):
     user_api = internal_api = "kernelrs"
     filename_prefixes = ("_core",)
-    check_symbols = ("kernelrs_library",)
+    check_symbols = ("PyInit_kernelrs_library",)
 
     def get_num_threads(self) -> int:
         return thread_count(None)

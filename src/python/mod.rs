@@ -40,10 +40,9 @@ impl From<PyErr> for Error {
     }
 }
 
-/// threadpoolctl recognises a library by a symbol that it exports.
-#[allow(unsafe_code, reason = "the name is ours alone")]
-#[unsafe(no_mangle)]
-pub extern "C" fn kernelrs_library() {}
+/// Never imported: threadpoolctl tells us from other libraries named `_core` by this module's entry point.
+#[pymodule]
+mod kernelrs_library {}
 
 /// The instruction set in use.
 #[pyfunction]
