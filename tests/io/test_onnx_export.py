@@ -9,7 +9,7 @@ from sklearn.preprocessing import StandardScaler
 
 from kernelrs import kernels, svm
 from kernelrs.io import load_libsvm_model
-from kernelrs.model_selection import AutoSVC, AutoSVR, GridSearchCV, RandomizedSearchCV
+from kernelrs.model_selection import AutoSVC, AutoSVR, GridSearchCV, KernelSearch, RandomizedSearchCV
 from kernelrs.neural_network import MLPClassifier, MLPRegressor
 from kernelrs.onnx import to_onnx
 
@@ -95,10 +95,11 @@ def test_a_tuned_model_with_its_scaling():
     [
         AutoSVC(probability=True, random_state=0),
         GridSearchCV(svm.SVC(probability=True), {"C": [1, 10]}),
+        KernelSearch(svm.SVC(probability=True), {"C": [1, 10]}),
         RandomizedSearchCV(make_pipeline(svm.SVC(probability=True)), {"svc__C": [1, 10]}, n_iter=2),
         make_pipeline(StandardScaler(), GridSearchCV(svm.SVC(probability=True), {"C": [1, 10]})),
     ],
-    ids=["auto", "grid", "around a pipeline", "in a pipeline"],
+    ids=["auto", "grid", "kernel search", "around a pipeline", "in a pipeline"],
 )
 def test_a_search_exports_as_its_best_estimator_with_the_options_given(search):
     search.fit(X, Y)
