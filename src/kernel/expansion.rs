@@ -1,7 +1,8 @@
 //! K(X, support) @ W for a fixed support and fixed weights, without ever holding the matrix.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+
+use once_cell::race::OnceBox;
 
 use ndarray::{Array2, ArrayView2};
 
@@ -48,8 +49,8 @@ pub struct Expansion {
     segments: Vec<Segment>,
     n_outputs: usize,
     /// Built when first needed: for queries off the support's lattice, and on it.
-    single: [OnceLock<Prepared<f32>>; 2],
-    double: [OnceLock<Prepared<f64>>; 2],
+    single: [OnceBox<Prepared<f32>>; 2],
+    double: [OnceBox<Prepared<f64>>; 2],
 }
 
 struct Prepared<T> {
@@ -192,17 +193,11 @@ impl Queries<'_> {
     fn product<'b, T: Real>(
         &'b self,
         job: Job,
-        slots: &'b [OnceLock<Prepared<T>>; 2],
+        slots: &'b [OnceBox<Prepared<T>>; 2],
     ) -> Result<Product<'b, T>> {
         let slot = &slots[usize::from(self.shared.is_lattice_in::<T>())];
-        // Built outside the lock, which a worker must not hold while it takes other tasks.
-        let prepared = match slot.get() {
-            Some(prepared) => prepared,
-            None => {
-                let prepared = self.expansion.prepare(job, self.shared)?;
-                slot.get_or_init(|| prepared)
-            }
-        };
+        // No lock, which a worker would hold while it takes other tasks, and which a fork could catch.
+        let prepared = slot.get_or_try_init(|| self.expansion.prepare(job, self.shared).map(Box::new))?;
         Ok(Product { queries: self, prepared })
     }
 }

@@ -1,20 +1,21 @@
 //! A value whose building can fail or be cancelled, and is then tried again.
 
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::Duration;
+
+use once_cell::race::OnceBox;
 
 use crate::runtime::{Job, Result};
 
 pub struct Lazy<T> {
-    value: OnceLock<T>,
+    value: OnceBox<T>,
     /// The process in which it is being built, or 0. A forked child would wait for a lock for ever.
     builder: AtomicU32,
 }
 
 impl<T> Default for Lazy<T> {
     fn default() -> Self {
-        Self { value: OnceLock::new(), builder: AtomicU32::new(0) }
+        Self { value: OnceBox::new(), builder: AtomicU32::new(0) }
     }
 }
 
@@ -25,10 +26,7 @@ impl<T> Lazy<T> {
 
     /// Racing callers each build it.
     pub fn get_or_build(&self, build: impl FnOnce() -> Result<T>) -> Result<&T> {
-        match self.get() {
-            Some(value) => Ok(value),
-            None => build().map(|value| self.value.get_or_init(|| value)),
-        }
+        self.value.get_or_try_init(|| build().map(Box::new))
     }
 
     /// Racing callers wait for one of them, whose `build` must stay on its thread.

@@ -3,6 +3,7 @@
 mod algebra;
 mod arrays;
 mod estimate;
+mod forks;
 mod formats;
 mod incremental;
 mod jobs;
@@ -86,6 +87,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     selection::register(module)?;
     neighbors::register(module)?;
     network::register(module)?;
+    forks::fill_lazy_cells(module)?;
     // PyO3 lists every name here, and the stub would have to repeat them.
     module.delattr("__all__")
 }

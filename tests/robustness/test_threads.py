@@ -69,3 +69,37 @@ assert child_succeeds(lambda: model.set_params(kernel="rbf").fit(np.eye(2), [0, 
 def test_a_child_does_not_wait_for_its_parents_threads():
     done = subprocess.run([sys.executable, "-c", FORKED], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
+
+
+# The bindings' lazy cells import while they are locked, so an import is the moment at which to fork.
+FIRST_CALLS = """
+import builtins, os, signal
+import numpy as np
+from kernelrs.neighbors import NearestNeighbors
+from kernelrs.svm import SVC
+
+def first_calls():
+    X = np.eye(4)
+    NearestNeighbors(n_neighbors=2).fit(X).kneighbors(X)
+    SVC(shrinking=np.True_).fit(X, [0, 0, 1, 1]).predict(X)
+
+def forking_import(*args, **kwargs):
+    if not (child := os.fork()):
+        builtins.__import__ = plain_import
+        signal.alarm(60)
+        first_calls()
+        os._exit(0)
+    children.append(child)
+    return plain_import(*args, **kwargs)
+
+plain_import, builtins.__import__, children = builtins.__import__, forking_import, []
+first_calls()
+builtins.__import__ = plain_import
+print(sum(os.waitpid(child, 0)[1] != 0 for child in children))
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forking with threads is unsafe elsewhere")
+def test_a_child_may_be_forked_during_the_first_calls_of_the_process():
+    done = subprocess.run([sys.executable, "-c", FIRST_CALLS], capture_output=True, text=True)
+    assert done.stdout.split() == ["0"], done.stderr
