@@ -70,7 +70,8 @@ def leading_eigenpairs(
 
     `multiply` maps `width` vectors V to VK. `suits(size, count)` must hold, and `width` be under size / 8.
     """
-    kept = count + max(count // 2, width)
+    # The pairs just below the wanted ones are what slows those, so a restart keeps a few blocks of them.
+    kept = count + max(count // 2, min(3 * width, size // 8))
     # Restarts slow convergence, so a large matrix, whose products are dear, gets a longer basis.
     capacity = min(1 + kept + max(count, 5 * width, min(size // 24, 256)), size - 2 * width)
     basis, projected = np.empty((capacity, size)), np.zeros((capacity, capacity))
