@@ -22,6 +22,7 @@ from kernelrs._validation import Doubles, Matrix, MatrixLike, validate_samples
 from kernelrs.discriminant_analysis._projection import Discriminant
 from kernelrs.kernels._bound import BoundKernel
 from kernelrs.kernels._learned import refuse_label_leak
+from kernelrs.kernels._names import is_precomputed
 
 
 class KernelFisherDiscriminant(Discriminant, KernelModel):
@@ -112,7 +113,10 @@ class KernelFisherDiscriminant(Discriminant, KernelModel):
                 raise ValueError('threshold="svm" separates two classes only. Use "means".')
             self._choose_support(samples, labels, ones)
             threads = thread_count(self.n_jobs)
-            bound, samples = self._bound().tabulated(samples, threads)
+            bound = self._bound()
+            # Of the basis against itself, only one triangle is computed.
+            is_basis = self.n_basis is None and not is_precomputed(bound.kernel)
+            bound, samples = bound.tabulated(bound.basis if is_basis else samples, threads)
             # The indicators sum to a constant, so one of them is redundant.
             span = self._regress(bound, samples, labels)[:, :n_axes]
             projections = bound.product(span, threads)(samples, threads)
