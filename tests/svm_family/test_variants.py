@@ -2,6 +2,7 @@ import itertools
 
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from naive_kernels import naive
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import linprog
@@ -192,3 +193,13 @@ def test_a_far_sample_without_weight_leaves_the_ball_alone():
     expected = model.fit(X).decision_function(X)
     model.fit(np.insert(X, 0, 1e12, axis=0), sample_weight=np.arange(101) > 0)
     assert_allclose(model.decision_function(X), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.float32, sp.csr_array, sp.csr_matrix])
+def test_central_vectors_are_the_weighted_means_of_their_clusters(form):
+    (X, y), weights = blobs(300), np.arange(300) % 4
+    model = svm.CentralSVC(n_clusters=5, max_splits=1, random_state=0).fit(form(X), y, weights)
+    assert_array_equal(np.unique(model.clusters_[weights > 0]), range(model.clusters_.max() + 1))
+    members = [model.clusters_ == cluster for cluster in model.support_]
+    means = [np.average(X[rows], axis=0, weights=weights[rows]) for rows in members]
+    assert_allclose(sp.csr_array(model.support_vectors_).toarray(), means, atol=1e-6)

@@ -7,7 +7,6 @@ member gets its share of the centre's coefficient, and a cluster is split if tha
 from typing import Any, ClassVar
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 from sklearn.utils import check_random_state
 
@@ -95,7 +94,8 @@ class CentralSVC(BaseSVC):
         report: Report | None,
     ) -> str | None:
         rows, random = np.flatnonzero(weights), check_random_state(self.random_state)
-        samples, labels = finite_samples(as_matrix(X))[rows], targets[rows].astype(np.intp)
+        samples, labels = finite_samples(as_matrix(X)), targets[rows].astype(np.intp)
+        samples = samples if len(rows) == len(weights) else take_rows(samples, rows)
         self.clusters_, self.n_splits_ = np.full(len(weights), -1), 0
         if self._is_fine(np.bincount(labels).clip(max=min(self.n_clusters, len(rows))).sum(), len(rows)):
             self.clusters_[rows] = np.arange(len(rows))
@@ -105,14 +105,12 @@ class CentralSVC(BaseSVC):
         while True:
             totals = np.bincount(clusters, weights[rows]).astype(float)
             shares = weights[rows] / totals[clusters]
-            means = sp.csr_array((shares, (clusters, np.arange(len(rows)))))
-            own = labels[np.unique(clusters, return_index=True)[1]]
+            own = np.empty(len(totals))
+            own[clusters] = labels
             summed: Doubles = np.array([np.bincount(clusters, values) for values in coefficients])
             start = np.arange(len(totals), dtype=np.uint32), summed, self.C
-            centres = as_matrix(
-                means @ samples if isinstance(samples, np.ndarray) else type(samples)(means @ samples)
-            )
-            early_stop = super()._solve(centres, own.astype(float), totals, class_weights, start, None)
+            centres = _sums(samples, clusters, shares, thread_count(self.n_jobs))
+            early_stop = super()._solve(centres, own, totals, class_weights, start, None)
             summed = np.zeros_like(summed)
             summed[:, self.support_] = self._core_coefficients()
             coefficients = summed[:, clusters] * shares
@@ -151,7 +149,7 @@ class CentralSVC(BaseSVC):
             else:
                 centres = cluster_centers(members, self.n_clusters, weights[rows], random, threads)
             clusters[rows] += search.fit(centres).kneighbors(members, return_distance=False)[:, 0]
-        return np.unique(clusters, return_inverse=True)[1]
+        return _renumbered(clusters)
 
     def _split(
         self,
@@ -172,4 +170,17 @@ class CentralSVC(BaseSVC):
         positions = linear_product(random.normal(size=(X.shape[1], 1)))(X, thread_count(self.n_jobs))[:, 0]
         beyond = positions > (np.bincount(clusters, positions) / np.bincount(clusters))[clusters]
         part = matters[clusters] * (2 * (margins.min(axis=0) < 1) + beyond)
-        return np.unique(4 * clusters + part, return_inverse=True)[1]
+        return _renumbered(4 * clusters + part)
+
+
+def _renumbered(clusters: NDArray[np.intp]) -> NDArray[np.intp]:
+    """In the same order, without the numbers that are unused."""
+    return np.asarray((np.bincount(clusters) > 0).cumsum()[clusters] - 1)
+
+
+def _sums(X: Matrix, clusters: NDArray[np.intp], shares: Doubles, threads: int) -> Matrix:
+    """The weighted sum of each cluster's rows, in the format of X."""
+    if isinstance(X, np.ndarray):
+        return as_matrix(_core.sum_by_group(clusters, int(clusters.max()) + 1, X, shares, threads)[:, :-1])
+    members, starts = np.argsort(clusters, kind="stable"), np.append(0, np.bincount(clusters).cumsum())
+    return as_matrix(type(X)((shares[members], members, starts)) @ X)

@@ -58,9 +58,12 @@ class BaseSVC(ClassifierMixin, BaseSVM):
         n_classes, own = len(self.classes_), labels.astype(np.intp)[:, None]
         other = np.arange(n_classes - 1) + (np.arange(n_classes - 1) >= own)
         pairs = pair_number(own, other, n_classes)
+        parts = list(bands(len(labels), len(self.intercept_)))
+        # A slice of a sparse matrix is a copy.
+        outputs = (self._apply(X[band] if parts[1:] else X, "pairs", validate=False) for band in parts)
         decisions = [
-            np.take_along_axis(self._apply(X[band], "pairs", validate=False), pairs[band], axis=1)
-            for band in bands(len(labels), len(self.intercept_))
+            np.take_along_axis(values, pairs[band], axis=1)
+            for values, band in zip(outputs, parts, strict=True)
         ]
         return np.ascontiguousarray(np.concatenate(decisions).T)
 
