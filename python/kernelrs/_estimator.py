@@ -1,6 +1,7 @@
 """What all estimators share: parameter rules, versioned pickles and fits that fail cleanly."""
 
 import contextlib
+import functools
 import os
 import sys
 import threading
@@ -111,6 +112,12 @@ class Estimator(BaseEstimator):
         for name in vars(cls).get("_sources", ()):
             setattr(cls, name, _Source(name))
 
+    @classmethod
+    @functools.lru_cache
+    def _get_param_names(cls) -> Any:
+        """The parent reads the constructor's signature each time, which is most of the cost of `clone`."""
+        return super()._get_param_names()
+
     @contextlib.contextmanager
     def _fitting(self) -> Iterator[None]:
         """Checks the parameters, and restores the earlier attributes if the fit fails or is interrupted."""
@@ -167,8 +174,9 @@ class Estimator(BaseEstimator):
         self._slot = _Slot()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_slot"}
-        return state | {_VERSION_KEY: self._state_version}
+        state = vars(self) | {_VERSION_KEY: self._state_version}
+        state.pop("_slot", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = dict(state)

@@ -224,7 +224,9 @@ class StreamSVC(BaseSVC):
         return self.kernel_.gamma
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_updater"}
+        state = super().__getstate__()
+        state.pop("_updater", None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
