@@ -141,3 +141,12 @@ class TestNeymanPearson:
 )
 def test_estimator_checks(estimator, check):
     check(estimator)
+
+
+def test_two_classes_are_decided_as_by_argmax_ties_included():
+    rows = np.array([[-np.pi], [1.0], [0.999], [1.001], [50.0]])
+    rule = BayesClassifier([stats.uniform(-1, 2.0005), stats.uniform(0.9995, 2.0005)]).fit(rows[:2], [0, 1])
+    assert_array_equal(rule.predict(rows), rule.predict_proba(rows).argmax(axis=1))
+    cautious = MinimumRiskClassifier(FrozenEstimator(rule)).fit(rows[:2], [0, 1])
+    assert_array_equal(cautious.predict(rows), cautious.conditional_risk(rows).argmin(axis=1))
+    assert_array_equal(cautious.predict(rows), [0, 0, 0, 1, 0])

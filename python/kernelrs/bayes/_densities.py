@@ -71,7 +71,7 @@ class BayesClassifier(BayesRule):
         """ln p(x | class), of shape (n_samples, n_classes)."""
         densities = self._handle()
         samples = dense_doubles(validate_samples(self, X, reset=False))
-        likelihoods = np.empty((len(samples), len(self.classes_)))
+        likelihoods = np.empty((len(samples), len(self.classes_)), order="F")
         for column, label, density in zip(likelihoods.T, self.classes_, densities, strict=True):
             if getattr(density, "dim", samples.shape[1]) != samples.shape[1]:
                 raise ValueError(f"The density of class {label} has {density.dim} features, unlike X.")

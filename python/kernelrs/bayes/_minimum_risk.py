@@ -64,12 +64,16 @@ class MinimumRiskClassifier(Wrapper):
 
     def conditional_risk(self, X: MatrixLike) -> Doubles:
         """The expected loss of each action, of shape (n_samples, n_actions)."""
-        return np.asarray(self.predict_proba(X) @ self.loss_matrix_.T)
+        risks: Doubles = self.predict_proba(X).dot(self.loss_matrix_.T)
+        return risks
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The action of least risk. A tie goes to the first, and so never to rejection."""
-        best = self.conditional_risk(X).argmin(axis=1)
-        return np.asarray(self.actions_.take(best))
+        risks = self.conditional_risk(X)
+        # `argmin` is slow along so short an axis.
+        best = risks[:, 1] < risks[:, 0] if risks.shape[1] == 2 else risks.argmin(axis=1)
+        actions: NDArray[Any] = self.actions_.take(best)
+        return actions
 
     def predict_proba(self, X: MatrixLike) -> Doubles:
         """The wrapped classifier's probabilities, on which the loss has no effect."""

@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections.abc import Callable
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -91,7 +92,7 @@ class NeymanPearsonClassifier(Wrapper):
                 if len(np.unique(labels[train])) < 2:
                     raise ValueError("A split leaves only one class to train on. Use other splits or groups.")
                 model = clone(self.estimator).fit(self._part(X, train, train), target[train])
-                scores.append(self._score(model, self._part(X, test, train)))
+                scores.append(self._scorer(model)(self._part(X, test, train)))
             held_out = np.concatenate([test for _, test in splits])
             self._set_threshold(np.concatenate(scores), held_out, labels[held_out] == self._positive)
             # A model of some of a kernel matrix's columns could not read new rows of it.
@@ -101,20 +102,27 @@ class NeymanPearsonClassifier(Wrapper):
 
     def decision_function(self, X: MatrixLike) -> Doubles:
         """The score's distance from the threshold, signed so that it favours the second class."""
-        excess = difference(self._score(self._handle(), X), self.threshold_)
+        excess = difference(self._handle()(X), self.threshold_)
         return excess if self._positive else -excess
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """`pos_label_` where the score exceeds the threshold, and the other class elsewhere."""
-        alarms = self._score(self._handle(), X) > self.threshold_
+        alarms = self._handle()(X) > self.threshold_
         labels: NDArray[Any] = self.classes_.take(alarms if self._positive else ~alarms)
         return labels
 
-    def _score(self, model: Any, X: MatrixLike) -> Doubles:
-        method = next(name for name in _SCORES if hasattr(model, name))
-        scores = np.asarray(getattr(model, method)(X), dtype=np.float64)
-        scores = as_decision(logarithm(scores)) if method == "predict_proba" else scores
-        return scores if self._positive else -scores
+    def _build_handle(self) -> Callable[[MatrixLike], Doubles]:
+        return self._scorer(self.estimator_)
+
+    def _scorer(self, model: Any) -> Callable[[MatrixLike], Doubles]:
+        method, positive = next(name for name in _SCORES if hasattr(model, name)), self._positive
+
+        def score(X: MatrixLike) -> Doubles:
+            scores = np.asarray(getattr(model, method)(X), dtype=np.float64)
+            scores = as_decision(logarithm(scores)) if method == "predict_proba" else scores
+            return scores if positive else -scores
+
+        return score
 
     def _part(self, X: MatrixLike, rows: NDArray[np.intp], train: NDArray[np.intp]) -> MatrixLike:
         part = _safe_indexing(X, rows)

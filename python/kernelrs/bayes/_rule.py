@@ -27,8 +27,7 @@ class BayesRule(ClassifierMixin, Estimator):
         likelihoods, columns = self._relative_likelihood(X), self._positions(pair)
         if len(columns) != 2:
             raise ValueError("With more than two classes, name the two to compare: pair=(a, b).")
-        below, above = likelihoods[:, columns].T
-        return difference(above, below)
+        return difference(likelihoods[:, columns[1]], likelihoods[:, columns[0]])
 
     def predict_joint_log_proba(self, X: MatrixLike) -> Doubles:
         """ln p(x, class), of shape (n_samples, n_classes)."""
@@ -48,7 +47,9 @@ class BayesRule(ClassifierMixin, Estimator):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class of greatest posterior probability."""
-        best = self._scores(X).argmax(axis=1)
+        scores = self._scores(X)
+        # `argmax` is slow along so short an axis.
+        best = scores[:, 1] > scores[:, 0] if scores.shape[1] == 2 else scores.argmax(axis=1)
         return np.asarray(self.classes_.take(best))
 
     def _relative_likelihood(self, X: MatrixLike) -> Doubles:
