@@ -1,9 +1,11 @@
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
 from mutations import mutations
 
-from kernelrs.io import _table, read_table
+from kernelrs.io import _layout, _table, read_table
 
 CLEAN = "length,mass,site,kind\n1.5,1200,north side,a\n2.25,,south,b\n-3.5,980,NA,a\n4.75,15,south,b\n"
 EXPECTED = {
@@ -166,3 +168,30 @@ def test_a_slip_among_a_few_fractions_does_not_make_them_categories(tmp_path, sl
         read_table(path)
     path.write_text(path.read_text().replace(slip, ""))
     assert read_table(path)["rooms"].tolist() == ["1", "2", "3", "4+"]
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", "a"])
+def test_plain_text_is_split_as_csv_splits_it(delimiter):
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        text = "1" + "".join(rng.choice([*"a1,,\t \n\n\\'\x0b\x1c\x85\u2028"], 30))
+        stripped = (
+            (line, [cell.strip() for cell in cells]) for line, cells in _layout._records(text, delimiter)
+        )
+        assert _layout.split(text, delimiter) == [row for row in stripped if any(row[1])]
+
+
+def test_an_endless_cell_is_refused_without_quotation_marks_too():
+    with pytest.raises(ValueError, match=r"line 2: .* too long"):
+        _layout.split("a,b\n1," + "x" * 200_000, ",")
+
+
+@pytest.mark.parametrize("tops", list(itertools.product(["word", "7"], repeat=4)))
+def test_a_header_needs_words_above_most_columns_of_numbers(tops):
+    first, body = _layout.Row(1, list(tops)), [_layout.Row(2, ["1", "text", "2", "3"])]
+    words = [tops[0], *tops[2:]].count("word")
+    if words == 1:
+        with pytest.raises(ValueError, match="header or data"):
+            _layout._is_header(first, body)
+    else:
+        assert _layout._is_header(first, body) == (words > 1)

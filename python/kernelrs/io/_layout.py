@@ -5,6 +5,7 @@ import io
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelrs.io import _cells
@@ -72,21 +73,31 @@ def find_delimiter(text: str) -> str:
 
 def split(text: str, delimiter: str) -> list[Row]:
     """The rows that are not empty, with their cells stripped."""
+    # Without quotation marks or runs of delimiters, `csv` only splits, and takes several times as long.
+    lines = [] if '"' in text or delimiter in ' "\r\n' else text.split("\n")
+    is_plain = lines and max(map(len, lines)) < csv.field_size_limit()
+    records = (
+        enumerate((line.split(delimiter) for line in lines), 1) if is_plain else _records(text, delimiter)
+    )
+    rows = [Row(line, cells) for line, raw in records if any(cells := list(map(str.strip, raw)))]
+    if not rows:
+        raise ValueError("it is empty")
+    return rows
+
+
+def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+    """The cells of each row, after the line on which it begins."""
     source = io.StringIO(text)
     trimmed = (line.strip(" \n") + "\n" for line in source) if delimiter == " " else source
-    reader, rows, line = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True), [], 1
+    reader, line = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True), 1
     try:
         for cells in reader:
-            if any(cells := list(map(str.strip, cells))):
-                rows.append(Row(line, cells))
+            yield line, cells
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
             f"line {line}: a quotation mark is out of place, or a cell too long ({error})"
         ) from None
-    if not rows:
-        raise ValueError("it is empty")
-    return rows
 
 
 def find_table(rows: list[Row], header: bool | None, known: set[str]) -> Layout:
@@ -146,14 +157,17 @@ def _check_width(row: Row, width: int) -> None:
 def _is_header(first: Row, body: list[Row]) -> bool:
     """A header has words above numbers. Without numbers, its words appear nowhere below."""
     numeric, unique = [], []
+    words, others = 0, len(first.cells) - sum(map(_cells.is_text, first.cells))
     for top, *cells in zip(first.cells, *(row.cells for row in body), strict=True):
         present = [cell for cell in cells if cell not in _cells.MISSING]
         if _cells.are_mostly_numbers(present):
             numeric.append(top)
+            # The other columns cannot outvote so many.
+            if (words := words + _cells.is_text(top)) > others:
+                return True
         elif present:
             unique.append(top not in present and 10 * len(set(present)) <= len(present))
     counts_columns = first.cells == [str(position) for position in range(max(3, len(first.cells)))]
-    words = sum(map(_cells.is_text, numeric))
     fractions = (_cells.is_number(cell) and "." in cell for row in body for cell in row.cells)
     if (counts_columns and any(fractions)) or 2 * words > len(numeric):
         return True
