@@ -13,6 +13,8 @@ FilePath: TypeAlias = str | os.PathLike[str]
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _PIECE_BYTES = 1 << 22
+# A small model is many short arrays, which then take one system call.
+_BUFFER_BYTES = 1 << 16
 # A compressed file may unpack to the larger of a size and a multiple of its own size.
 _UNPACKED_BYTES, _UNPACKED_RATIO = 1 << 28, 200
 
@@ -57,10 +59,10 @@ def replacing(path: FilePath) -> Iterator[IO[bytes]]:
         with open(path, "ab") as stream:
             yield stream
         return
-    target = os.path.realpath(path)
+    target = os.path.realpath(path) if os.path.islink(path) else os.fspath(path)
     draft = os.path.join(os.path.dirname(target), f".kernelrs-{os.urandom(8).hex()}")
     try:
-        with open(draft, "xb") as file:
+        with open(draft, "xb", _BUFFER_BYTES) as file:
             if mode is not None:
                 os.chmod(draft, mode)
             yield file

@@ -3,6 +3,7 @@
 JSON's scalars and lists stand for themselves. Anything else is an object with one key, which names its kind.
 """
 
+import functools
 import math
 import re
 import sys
@@ -43,6 +44,8 @@ class Encoder:
         return [self.encode(value, where) for value in values]
 
     def _tagged(self, value: Any, kind: Any, where: str) -> tuple[str, Any]:
+        if kind is np.ndarray:
+            return self._array(value, where)
         if kind is float:
             return "float", repr(value)
         if kind in _COLLECTIONS.values():
@@ -173,8 +176,13 @@ def _allowed(path: str) -> Any:
     return found
 
 
+@functools.lru_cache(1 << 12)
+def _is_reserved(kind: Any, name: str) -> bool:
+    return name.startswith("__") or callable(getattr(kind, name, None))
+
+
 def _restore(kind: Any, state: dict[str, Any]) -> Any:
-    if any(name.startswith("__") or callable(getattr(kind, name, None)) for name in state):
+    if any(_is_reserved(kind, name) for name in state):
         raise ValueError(f"it tries to replace a method of {kind.__name__}")
     # A pipeline's cache is a folder of pickles, which a refit would load.
     if "memory" in state:
