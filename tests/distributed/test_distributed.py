@@ -6,6 +6,7 @@ import pickle
 import signal
 import time
 
+import dask
 import dask.array as da
 import joblib
 import numpy as np
@@ -24,7 +25,15 @@ from svm_reference import blobs, gaps_and_objectives, wave
 from kernelrs import kernels as k
 from kernelrs._threads import thread_count
 from kernelrs._validation import to_dense
-from kernelrs.distributed import DistributedNeighbors, DistributedSVC, DistributedSVR, _svm, predict
+from kernelrs.distributed import (
+    DistributedNeighbors,
+    DistributedSVC,
+    DistributedSVR,
+    _neighbors,
+    _svm,
+    predict,
+)
+from kernelrs.distributed._arrays import gathered
 from kernelrs.model_selection import GridSearchCV, KernelSearch
 from kernelrs.neighbors import KNeighborsClassifier, KNeighborsTransformer, NearestNeighbors
 from kernelrs.svm import SVC, SVR
@@ -41,6 +50,7 @@ def client():
 def small_rounds_on_the_cluster(client, monkeypatch):
     monkeypatch.setattr(_svm, "FIRST_ROWS", 40)
     monkeypatch.setattr(_svm, "ROUND_ROWS", 40)
+    monkeypatch.setattr(_neighbors, "GATHERED_BYTES", 40 * 16)
     with client.as_current():
         yield
 
@@ -85,6 +95,24 @@ def test_few_rows_are_gathered(monkeypatch, form):
     model = DistributedSVC().fit(blocks.map_blocks(form), *rest)
     assert model.n_rounds_ == 0
     assert_array_equal(model.to_local().decision_function(X), SVC().fit(X, y, weights).decision_function(X))
+
+
+def test_gathering_is_computing():
+    X, y = blobs(50)
+    blocks, labels = spread(X, y, rows=20)
+    values = (
+        blocks + 1,
+        labels,
+        labels,
+        blocks[labels > 0],
+        blocks.rechunk(1),
+        labels.sum(),
+        dask.delayed(y),
+        y,
+        None,
+    )
+    for found, expected in zip(gathered(*values), dask.compute(*values), strict=True):
+        assert_array_equal(found, expected, strict=True)
 
 
 def test_weights_text_labels_and_uneven_blocks():
@@ -168,6 +196,26 @@ def test_neighbours_are_those_of_one_machine_ties_included(metric):
     X = np.random.default_rng(0).integers(0, 4, (205, 3)).astype(float)
     found = DistributedNeighbors(30, metric=metric).fit(*spread(X, rows=20)).kneighbors(X[:40] + 0.5)
     assert_array_equal(found, NearestNeighbors(n_neighbors=30, metric=metric).fit(X).kneighbors(X[:40] + 0.5))
+
+
+@pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
+def test_a_small_array_is_searched_in_one_round_trip(form, monkeypatch):
+    X, trips = np.random.default_rng(0).integers(0, 4, (205, 3)).astype(float), []
+    blocks = spread(X, rows=20)[0].map_blocks(form)
+    expected = DistributedNeighbors(30).fit(blocks).kneighbors(X[:40] + 0.5)
+
+    def counting(*arguments, **options):
+        trips.append(None)
+        return dask.get(*arguments, **options)
+
+    monkeypatch.setattr(_neighbors, "GATHERED_BYTES", X.nbytes)
+    with dask.config.set(scheduler=counting):
+        model = DistributedNeighbors(30).fit(blocks)
+        assert_array_equal(model.kneighbors(X[:40] + 0.5), expected)
+        assert_array_equal(model.kneighbors(X[:40] + 0.5, 3, return_distance=False), expected[1][:, :3])
+        assert len(trips) == 1
+        with pytest.raises(ValueError, match="NaN"):
+            model.fit(blocks * np.nan)
 
 
 def test_workers_use_one_thread_for_each_task(client):

@@ -4,6 +4,7 @@ import copy
 import importlib
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -43,7 +44,28 @@ def in_row_blocks(X: Any) -> Any:
     X = _as_array(X)
     if X.ndim != 2 or 0 in X.shape:
         raise ValueError(f"X must be a matrix with at least one row and one column. Its shape is {X.shape}.")
-    return X.rechunk({1: -1})
+    return X.rechunk({1: -1}) if X.numblocks[1] > 1 else X
+
+
+def stacked(parts: Sequence[Any]) -> Any:
+    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
+
+
+def _has_whole_rows(value: Any) -> bool:
+    return isinstance(value, da.Array) and value.numblocks[:1] == (value.npartitions,)
+
+
+def gathered(*values: Any) -> tuple[Any, ...]:
+    """The values in this process. Arrays in row blocks come in one round trip, and are joined here.
+
+    Planning a join takes Dask longer than fetching small blocks, and older Dask cannot join sparse arrays.
+    """
+    arrays = list(filter(_has_whole_rows, values))
+    graph = dask.highlevelgraph.HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))
+    keys = [list(dask.core.flatten(array.__dask_keys__())) for array in arrays]
+    blocks = iter(dask.base.compute_as_if_collection(da.Array, graph, keys))
+    joined = (stacked(next(blocks)) if _has_whole_rows(value) else value for value in values)
+    return tuple(dask.compute(*joined, traverse=False))
 
 
 def numbered_blocks(X: Any, *vectors: Any) -> list[tuple[Any, ...]]:

@@ -5,23 +5,18 @@ row per sample and LIBSVM's columns: one for each class other than the sample's 
 """
 
 import math
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse as sp
 from numpy.typing import NDArray
 
 from kernelrs import _core
 from kernelrs._labels import encode_labels
 from kernelrs._validation import Doubles, Matrix, as_matrix, finite_doubles, to_core
+from kernelrs.distributed._arrays import stacked
 from kernelrs.kernels import Kernel, Linear
 from kernelrs.kernels._bound import BoundKernel
 from kernelrs.svm._base import pair_number
-
-
-def stacked(parts: Sequence[Any]) -> Any:
-    return sp.vstack(parts, format="csr") if sp.issparse(parts[0]) else np.concatenate(parts)
 
 
 class Rows(NamedTuple):

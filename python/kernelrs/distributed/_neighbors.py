@@ -9,12 +9,14 @@ from sklearn.utils.validation import check_is_fitted
 from kernelrs import _parameters as rules
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, MatrixLike, validate_samples
-from kernelrs.distributed._arrays import dask, in_row_blocks, note_features, numbered_blocks
+from kernelrs.distributed._arrays import dask, gathered, in_row_blocks, note_features, numbered_blocks
 from kernelrs.neighbors import NearestNeighbors
 
 Found: TypeAlias = tuple[Doubles, NDArray[np.int64]]
 # Results that one task merges, which bounds its memory however many blocks there are.
 FAN_IN = 8
+# An array of up to this size is searched here in less time than a round trip to its blocks takes.
+GATHERED_BYTES = 1 << 22
 
 
 def _search(model: NearestNeighbors, start: int, queries: Any, k: int) -> Found:
@@ -68,13 +70,19 @@ class DistributedNeighbors(Estimator):
         self.metric_params = metric_params
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Indexes each block on the worker that holds it. `y` is ignored."""
+        """Indexes each block on the worker that holds it. Up to 4 MB are gathered. `y` is ignored."""
         with self._fitting():
-            given, X = X, in_row_blocks(X)
-            self._starts, blocks = zip(*numbered_blocks(X), strict=True)
-            self._indexes = dask.persist(*(dask.delayed(_fit)(block, self.get_params()) for block in blocks))
-            # Waiting for every block brings out its errors.
-            self.n_samples_fit_ = sum(dask.compute(*(index.n_samples_fit_ for index in self._indexes)))
+            given, X, options = X, in_row_blocks(X), self.get_params()
+            self._local, self._blocks = None, []
+            if X.nbytes <= GATHERED_BYTES:
+                self._local = NearestNeighbors(**options).fit(*gathered(X))
+                self.n_samples_fit_ = self._local.n_samples_fit_
+            else:
+                starts, blocks = zip(*numbered_blocks(X), strict=True)
+                indexes = dask.persist(*(dask.delayed(_fit)(block, options) for block in blocks))
+                # Waiting for every block brings out its errors.
+                self.n_samples_fit_ = sum(dask.compute(*(index.n_samples_fit_ for index in indexes)))
+                self._blocks = list(zip(indexes, starts, strict=True))
             note_features(self, given, X.shape[1])
         return self
 
@@ -83,11 +91,11 @@ class DistributedNeighbors(Estimator):
         check_is_fitted(self)
         k = self.n_neighbors if n_neighbors is None else n_neighbors
         rules.check_parameter("kneighbors", "n_neighbors", k, rules.integer(1, self.n_samples_fit_))
-        queries = dask.delayed(validate_samples(self, X, reset=False), traverse=False)
-        parts = [
-            dask.delayed(_search)(*block, queries, k)
-            for block in zip(self._indexes, self._starts, strict=True)
-        ]
+        samples = validate_samples(self, X, reset=False)
+        if self._local is not None:
+            return self._local.kneighbors(samples, k, return_distance)
+        queries = dask.delayed(samples, traverse=False)
+        parts = [dask.delayed(_search)(*block, queries, k) for block in self._blocks]
         while len(parts) > 1:
             parts = [dask.delayed(_merge)(parts[at : at + FAN_IN], k) for at in range(0, len(parts), FAN_IN)]
         distances, rows = parts[0].compute()

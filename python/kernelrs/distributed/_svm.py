@@ -14,7 +14,7 @@ from kernelrs._progress import Report
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, MatrixLike, as_matrix, class_weights
 from kernelrs.distributed import _blocks as blocks
-from kernelrs.distributed._arrays import da, dask, in_row_blocks, note_features, numbered_blocks
+from kernelrs.distributed._arrays import da, dask, gathered, in_row_blocks, note_features, numbered_blocks
 from kernelrs.distributed._blocks import Problem, Rows, Status, Survey, Terms
 from kernelrs.kernels import Invariant, Kernel, LocalityImproved
 from kernelrs.kernels._names import BY_NAME, fitted_kernel
@@ -85,9 +85,8 @@ class _Distributed(BaseSVM):
         if y is None:
             raise ValueError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
         if X.shape[0] <= FIRST_ROWS:
-            # The first sample would be all the rows. Older Dask cannot join SciPy's sparse arrays.
-            whole = dask.delayed(blocks.stacked)(list(X.to_delayed().ravel()))
-            X, y, sample_weight = dask.compute(whole, y, sample_weight, traverse=False)
+            # The first sample would be all the rows.
+            X, y, sample_weight = gathered(X, y, sample_weight)
             stop = super()._train(X, y, sample_weight, report)
             self.n_rounds_, self.bytes_moved_ = 0, blocks.size_of(as_matrix(X))
             return stop
