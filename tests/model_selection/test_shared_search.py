@@ -264,3 +264,38 @@ def test_importances_are_right_after_a_step_that_overwrites():
     pipeline, X = piped(SVC(kernel=RBF(np.ones(5)))), TWO[0] * np.arange(1, 6)
     search = ours.KernelSearch(pipeline.set_params(scale__copy=False), {"last__C": [1, 9]}).fit(X, TWO[1])
     np.testing.assert_allclose(search.feature_importances_, 0.2)
+
+
+ROUTES = [(SVC(), {"C": [1]}), (RidgeClassifier(), {"alpha": [1]})]
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+@pytest.mark.parametrize("cv", [None, 3, theirs.StratifiedKFold(3), theirs.KFold(3)])
+@pytest.mark.parametrize(("model", "grid"), ROUTES)
+@pytest.mark.filterwarnings("ignore")
+def test_missing_labels_are_named_on_both_routes(model, grid, cv, missing):
+    labels = np.array(["a", "b"], object)[TWO[1]]
+    labels[5] = missing
+    search = ours.GridSearchCV(model, grid, cv=cv)
+    with pytest.raises(ValueError, match=r"^Input y contains NaN, or labels of mixed types"):
+        search.fit(TWO[0], labels)
+    assert search.cv is cv
+
+
+@pytest.mark.parametrize("groups", [None, np.arange(90) // 9])
+@pytest.mark.parametrize(("model", "grid"), ROUTES)
+def test_labels_are_inspected_once_to_choose_a_splitter(model, grid, groups, monkeypatch):
+    inspections, check_cv = [], theirs.check_cv
+
+    def inspecting(y, *arguments):
+        inspections.append(y)
+        return "binary"
+
+    def taking_a_splitter(cv, *arguments, **options):
+        assert hasattr(cv, "split")
+        return check_cv(cv, *arguments, **options)
+
+    monkeypatch.setattr("kernelrs.model_selection._folds.type_of_target", inspecting)
+    monkeypatch.setattr(theirs, "check_cv", taking_a_splitter)
+    ours.GridSearchCV(model, grid, cv=3).fit(*TWO, groups=groups)
+    assert len(inspections) == 1

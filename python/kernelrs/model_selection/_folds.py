@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn import config_context, get_config
 from sklearn.base import clone
-from sklearn.model_selection import GroupKFold, StratifiedGroupKFold, check_cv
+from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, indexable
 from sklearn.utils.metadata_routing import get_routing_for_object
@@ -73,7 +73,9 @@ def has_classes(y: Any, classifies: bool) -> bool:
         return classifies and y is not None and type_of_target(y, "y") in ("binary", "multiclass")
 
 
-def group_splitter(n_folds: int, stratified: bool) -> Any:
+def fold_splitter(n_folds: int, stratified: bool, groups: Any) -> Any:
+    if groups is None:
+        return (StratifiedKFold if stratified else KFold)(n_folds)
     return (StratifiedGroupKFold if stratified else GroupKFold)(n_folds)
 
 
@@ -98,7 +100,7 @@ def make_splits(cv: Any, data: Data, groups: Any, classifies: bool, random_state
     stratified = has_classes(y, classifies)
     if groups is not None:
         n_folds = cv or max(2, min(FOLDS, len(np.unique(groups))))
-        return list(group_splitter(n_folds, stratified).split(X, y, groups))
+        return list(fold_splitter(n_folds, stratified, groups).split(X, y, groups))
     n_samples = count(X)
     sizes = np.unique(y, return_counts=True)[1].tolist() if stratified else []
     # Scores such as ROC AUC need both classes in every fold.

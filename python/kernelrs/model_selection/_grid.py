@@ -26,7 +26,7 @@ from kernelrs.model_selection._folds import (
     Parameters,
     configured,
     fit_weighted,
-    group_splitter,
+    fold_splitter,
     has_classes,
     is_count,
     last_step,
@@ -70,31 +70,39 @@ class _SharedSearch:
         **params
             As in scikit-learn. Given `groups`, a `cv` that is None or a number keeps each group in one fold.
         """
-        with all_or_nothing(self), self._respecting(params.get("groups"), y):
+        with all_or_nothing(self):
+            settings, candidates = [], []
             if self._may_share(params):
                 # A look at the candidates must not use up the draws that the parent would make.
                 random = check_random_state(getattr(self, "random_state", None))
                 settings = list(twin(self, random_state=random)._settings())
                 candidates = candidates_of(self.estimator, settings)
-                if candidates and any(candidate.family for candidate in candidates):
+            shares = any(candidate.family for candidate in candidates)
+            with self._splitting(y, params.get("groups"), shares):
+                if shares:
                     list(self._settings())  # Now the draws are used.
                     self._fit_shared(settings, candidates, X, y, **params)
-                    self.shared_ = True
-                    return self
-            super().fit(X, y, **params)  # type: ignore[misc]
-            self.shared_ = False
+                else:
+                    super().fit(X, y, **params)  # type: ignore[misc]
+            self.shared_ = shares
         return self
 
     @contextlib.contextmanager
-    def _respecting(self, groups: Any, y: Any) -> Iterator[None]:
-        """The parent reads its splitter from `cv`, and would ignore the groups."""
-        given = self.cv
-        if groups is not None and is_count(given):
-            self.cv = group_splitter(
-                FOLDS if given is None else given, has_classes(y, is_classifier(self.estimator))
-            )
+    def _splitting(self, y: Any, groups: Any, shares: bool) -> Iterator[None]:
+        """Inspects the labels once. Both routes then find a splitter in `cv`, in place of a number."""
+        given, is_number = self.cv, is_count(self.cv) and CV.accepts(self.cv)
+        classifies = hasattr(self.estimator, "fit") and is_classifier(self.estimator)
+        # A user's own splitter and estimator may take labels that cannot be sorted.
+        is_inspected = is_number or shares
+        stratified = is_inspected and has_classes(y, classifies)
         try:
+            if is_number:
+                self.cv = fold_splitter(given or FOLDS, stratified, groups)
             yield
+        except (TypeError, ValueError):
+            if not is_inspected:
+                has_classes(y, classifies)
+            raise
         finally:
             self.cv = given
 
@@ -164,9 +172,7 @@ class _SharedSearch:
         return names
 
     def _cells(self, candidates: list[Candidate], data: Data, groups: Any, scoring: Scoring) -> list[Cell]:
-        splitter = model_selection.check_cv(
-            self.cv, data.y, classifier=has_classes(data.y, is_classifier(self.estimator))
-        )
+        splitter = model_selection.check_cv(self.cv)
         splits = numbered_splits(splitter, data, groups)
         self.n_splits_ = splitter.get_n_splits(data.X, data.y, groups=groups)
         if not splits or len(splits) != self.n_splits_:
