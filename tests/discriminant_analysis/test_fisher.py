@@ -1,13 +1,16 @@
+import copy
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
 from sklearn.datasets import load_wine
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from kernelrs.bayes import GaussianBayes
-from kernelrs.discriminant_analysis import FisherDiscriminant
+from kernelrs.discriminant_analysis import FisherDiscriminant, _linear
 
 X, y = load_wine(return_X_y=True)
 X2, y2 = X[30:130], y[30:130]
@@ -115,3 +118,35 @@ def test_distant_classes_do_not_blur_near_ones(threshold, distance, form):
     assert_array_equal(model.predict(samples), expected.predict(moderate))
     if threshold != "weighted":
         assert_allclose(model.predict_proba(samples), expected.predict_proba(moderate), atol=1e-5)
+
+
+@pytest.fixture
+def distant():
+    labels = np.arange(200) % 4
+    samples = np.random.default_rng(0).normal(size=(200, 3)) + np.outer(labels % 2, [1, 2, 0])
+    samples += np.outer(labels // 2, [1e5, 0, 1e5])
+    return FisherDiscriminant().fit(samples, labels), samples
+
+
+@pytest.mark.parametrize(("factor", "shift"), [(1, [0, 2, 0, -3]), (2, 0)])
+def test_edits_count_when_classes_are_distant(distant, factor, shift):
+    model, samples = distant
+    model.predict(samples)
+    model.coef_ *= factor
+    model.intercept_[:] = factor * model.intercept_ + shift
+    expected = softmax(samples @ model.coef_.T + model.intercept_, axis=1)
+    assert_allclose(model.predict_proba(samples), expected, atol=1e-4)
+
+
+def test_distant_classes_build_their_products_once(distant, monkeypatch):
+    model, samples = distant
+    expected = model.decision_function(samples)
+    monkeypatch.setattr(_linear, "linear_product", None)
+    assert_array_equal(model.decision_function(samples), expected)
+
+
+def test_distant_classes_need_no_record_of_the_fitted_rule(distant):
+    model, samples = distant
+    saved = copy.deepcopy(model)
+    del saved._fitted_rule
+    assert_array_equal(saved.decision_function(samples), model.decision_function(samples))

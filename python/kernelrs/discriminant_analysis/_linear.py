@@ -1,5 +1,7 @@
 """Fisher's linear discriminant (1936)."""
 
+import functools
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -19,6 +21,8 @@ from kernelrs.kernels._bound import Product, linear_product, take_rows
 
 # Beyond this squared distance between classes, in deviations, rounding shows in the posteriors.
 _FAR_SQUARED = 1e8
+# Each class has its own slopes for all the others, so with very many only some are kept.
+_KEPT_SLOPES = 1 << 22
 
 
 def _has_posteriors(model: "FisherDiscriminant") -> bool:
@@ -93,6 +97,7 @@ class FisherDiscriminant(Discriminant, Estimator):
             offsets = moments.offsets_from_mean(self.priors_)
             self.scalings_ = self._find_axes(offsets, solved, self.priors_, min(n_classes - 1, width))
             self._place_thresholds(offsets, solved.T)
+            self._fitted_rule = self._far_rule()
         return self
 
     def transform(self, X: MatrixLike) -> Doubles:
@@ -121,31 +126,48 @@ class FisherDiscriminant(Discriminant, Estimator):
         return normalised(self._scores(X), log=True)
 
     def _scores(self, X: MatrixLike) -> Doubles:
-        product, _, are_far_apart = self._handle()
+        product, _, product_about = self._handle()
         samples, threads = validate_samples(self, X, reset=False), thread_count(None)
         scores: Doubles = product(samples, threads)
-        if are_far_apart:
+        if product_about:
             # Huge scores tell only the neighbourhood. Seen from its winner, they are small where it matters.
             winners = scores.argmax(axis=1)
             for winner in np.unique(winners):
                 rows = np.flatnonzero(winners == winner)
-                scores[rows] = self._product_about(winner)(take_rows(samples, rows), threads)
+                scores[rows] = product_about(winner)(take_rows(samples, rows), threads)
         return scores
 
-    def _product_about(self, label: int) -> Product:
-        """The scores less that of one class, computed from its mean."""
-        slopes, midpoints = self.coef_ - self.coef_[label], (self.means_ + self.means_[label]) / 2
-        return linear_product(slopes.T, self._log_priors - np.einsum("ij,ij->i", slopes, midpoints))
+    def _far_rule(self) -> Doubles | None:
+        """`coef_` beside `intercept_`, if the classes are so far apart that their scores cancel."""
+        spread = np.vdot(self.coef_, self.means_ - self.xbar_) if len(self.coef_) > 2 else 0
+        return np.column_stack([self.coef_, self.intercept_]) if spread > _FAR_SQUARED else None
 
-    def _build_handle(self) -> tuple[Product, Product, bool]:
-        """The classes' scores, of which the first of two is zero; the projection; whether scores cancel."""
+    def _products_about(self) -> Callable[[int], Product] | None:
+        """For each class, the scores less its own, computed from its mean. None if the plain ones serve."""
+        rule = self._far_rule()
+        # A saved model may lack the record.
+        fitted = getattr(self, "_fitted_rule", rule)
+        # The means say where the fitted slopes cross, and nothing about edited ones.
+        if rule is None or fitted is None or not np.array_equal(rule[:, :-1], fitted[:, :-1]):
+            return None
+        coef, means = rule[:, :-1], self.means_.copy()
+        biases = self._log_priors + (rule[:, -1] - fitted[:, -1])
+
+        @functools.lru_cache(1 + _KEPT_SLOPES // coef.size)
+        def product_about(label: int) -> Product:
+            slopes, midpoints = coef - coef[label], (means + means[label]) / 2
+            return linear_product(slopes.T, biases - np.einsum("ij,ij->i", slopes, midpoints))
+
+        return product_about
+
+    def _build_handle(self) -> tuple[Product, Product, Callable[[int], Product] | None]:
+        """The classes' scores, of which the first of two is zero; the projection; the finer scores."""
         axes, zeros = self.scalings_[:, : self._n_features_out], (int(len(self.classes_) == 2), 0)
         slopes, intercepts = np.pad(self.coef_, (zeros, (0, 0))), np.pad(self.intercept_, zeros)
-        spread = float(np.vdot(self.coef_, self.means_ - self.xbar_)) if len(self.coef_) > 2 else 0
         return (
             linear_product(slopes.T, intercepts),
             linear_product(axes, -self.xbar_ @ axes),
-            spread > _FAR_SQUARED,
+            self._products_about(),
         )
 
     def _place_thresholds(self, offsets: Doubles, slopes: Doubles) -> None:
