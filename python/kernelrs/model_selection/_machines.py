@@ -118,7 +118,7 @@ class Analysis:
             self.kernel = self.model.fit(self.X, data.y, data.weights).kernel_
         self.labels = np.searchsorted(self.model.classes_, np.ravel(data.y))
         self.pairs = list(itertools.combinations(range(len(self.model.classes_)), 2))
-        self.coefficients = self.model._sign() * self.model._pair_coefficients()
+        self.coefficients = self.model._core_coefficients()
 
     @classmethod
     def on_all_rows(
@@ -167,8 +167,9 @@ class Machine:
             whole.weights[self.rows],
             np.where(whole.labels[self.rows] == first, 1.0, -1.0),
         )
-        c, own = np.zeros(len(factors)), whole.coefficients[[pair]]
-        c[model.support_[own.indices]] = own.data
+        # In LIBSVM's layout a vector has a row for each class but its own.
+        c, support = np.zeros(len(factors)), model.support_
+        c[support] = np.where(whole.labels[support] == first, *whole.coefficients[[second - 1, first]])
         self.c = c[self.rows]
         self.alpha, costs = abs(self.c), model.C * factors[self.rows]
         is_squared = model.loss == "squared_hinge"
