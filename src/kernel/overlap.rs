@@ -5,7 +5,7 @@
 
 use super::function::Measure;
 use super::leaf::Window;
-use crate::matrix::{Postings, SparseRows};
+use crate::matrix::{Postings, SparseRows, shared_gap, shared_square};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 
@@ -43,15 +43,14 @@ impl<T: Real> Overlaps<T> {
         let (postings, strip) = (&self.postings, columns.start / STRIP);
         for (row, line) in window.lines() {
             let size = distance.scale(rows.row(row), &mut scaled);
+            shared.fill(0.0);
             // Each term gives the same bits with its arguments swapped.
             match distance.0 {
-                Measure::Manhattan => {
-                    postings.sum_shared(&scaled, strip, &mut shared, |x, z| x.abs() + z.abs() - (x - z).abs())
-                }
-                Measure::ChiSquared => postings.sum_shared(&scaled, strip, &mut shared, |x, z| {
+                Measure::Manhattan => postings.add_shared(&scaled, strip, &mut shared, shared_gap),
+                Measure::ChiSquared => postings.add_shared(&scaled, strip, &mut shared, |x, z| {
                     4.0 * x.min(z) * (x.max(z) / (x + z).max(f64::MIN_POSITIVE))
                 }),
-                _ => postings.sum_shared(&scaled, strip, &mut shared, |x, z| 2.0 * (x * z)),
+                _ => postings.add_shared(&scaled, strip, &mut shared, shared_square),
             }
             line[columns.len()..].fill(T::zero());
             for ((out, shared), column) in line.iter_mut().zip(&shared).zip(columns.clone()) {

@@ -14,7 +14,7 @@ pub use buffer::Buffer;
 pub use duplicates::representatives;
 pub use pages::fault_in;
 pub use panels::Panels;
-pub use postings::Postings;
+pub use postings::{Postings, shared_gap, shared_square};
 pub use rows::Rows;
 pub use samples::{Csr, OwnedSamples, Row, Samples, Storage, squared_norm};
 pub use sparse::SparseRows;

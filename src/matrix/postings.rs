@@ -3,13 +3,17 @@
 use std::hint::black_box;
 use std::ops::Range;
 
-use super::{Panels, SparseRows};
+use rustc_hash::FxHashMap;
+
+use super::{Buffer, Panels, SparseRows};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::{self, Dot, PANEL, store_all};
 use crate::vectorized;
 
 const AHEAD: usize = 64;
+/// From this many columns of a strip, a feature is added sooner by vectors, zeros and all.
+const FREQUENT: usize = 160;
 
 /// The non-zeros of up to [`Postings::STRIP`] columns, grouped by the low bits of their feature.
 ///
@@ -17,6 +21,8 @@ const AHEAD: usize = 64;
 struct Strip<T> {
     starts: Vec<usize>,
     entries: Vec<Entry<T>>,
+    /// The frequent features once more, with a value for every column.
+    lines: FxHashMap<u32, Buffer<T>>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -57,10 +63,9 @@ impl<T: Real> Postings<T> {
         Ok(Self { common, strips })
     }
 
-    /// For each column of one strip, sums `term(row's value, column's value)` over the features that both have,
-    /// in order. No feature may be common.
-    pub fn sum_shared(&self, row: &[(u32, T)], strip: usize, sums: &mut [T], term: impl Fn(T, T) -> T) {
-        sums.fill(T::zero());
+    /// For each column of one strip, adds `term(row's value, column's value)` for the features that both have,
+    /// in the row's order. No feature may be common, and then the columns' own order does not matter.
+    pub fn add_shared(&self, row: &[(u32, T)], strip: usize, sums: &mut [T], term: impl Fn(T, T) -> T) {
         self.strips[strip].add(row, sums, term);
     }
 
@@ -111,6 +116,16 @@ impl<T: Real> Postings<T> {
     }
 }
 
+/// What a shared feature takes from two rows' squared distances from the origin.
+pub fn shared_square(x: f64, z: f64) -> f64 {
+    2.0 * (x * z)
+}
+
+/// The same for their Manhattan distances.
+pub fn shared_gap(x: f64, z: f64) -> f64 {
+    x.abs() + z.abs() - (x - z).abs()
+}
+
 type Nonzeros<'a, T> = &'a [(u32, T)];
 
 /// A row's common features, and the rest.
@@ -139,6 +154,12 @@ impl<T: Real> Strip<T> {
                 black_box(self.entries[start].feature);
             }
             for &(start, end, (feature, value)) in &found[..count] {
+                if let Some(line) = (end - start >= FREQUENT).then(|| self.lines.get(&feature)).flatten() {
+                    vectorized!(|_| for (sum, &other) in sums.iter_mut().zip(&**line) {
+                        *sum += if other != T::zero() { term(value, other) } else { T::zero() };
+                    });
+                    continue;
+                }
                 for entry in self.entries[start..end].iter().filter(|entry| entry.feature == feature) {
                     sums[entry.column as usize] += term(value, entry.value);
                 }
@@ -164,6 +185,15 @@ impl<T: Real> Strip<T> {
                 entries[*start] = Entry { feature, column: column as u32, value };
             }
         }
-        Self { starts, entries }
+        let mut lines = FxHashMap::default();
+        for bucket in starts.windows(2).filter(|bucket| bucket[1] - bucket[0] >= FREQUENT) {
+            let bucket = &mut entries[bucket[0]..bucket[1]];
+            bucket.sort_by_key(|entry| entry.feature);
+            for run in bucket.chunk_by(|a, b| a.feature == b.feature).filter(|run| run.len() >= FREQUENT) {
+                let line = lines.entry(run[0].feature).or_insert(Buffer::small(columns.len()));
+                run.iter().for_each(|entry| line[entry.column as usize] = entry.value);
+            }
+        }
+        Self { starts, entries, lines }
     }
 }

@@ -55,6 +55,14 @@ impl Aligner {
         self.values.as_flattened()
     }
 
+    /// The query's non-zeros, lane after lane.
+    pub fn by_lane(&self) -> impl Iterator<Item = (u32, f64)> {
+        (0..LANES).flat_map(move |lane| {
+            let features = &self.features[self.starts[lane]..][..self.counts[lane] as usize];
+            features.iter().zip(&self.values).map(move |(&feature, values)| (feature as u32, values[lane]))
+        })
+    }
+
     /// The query, and the row with these ascending features.
     #[inline(always)]
     pub fn align<S: Simd, T: Real>(&mut self, simd: S, features: &[i32], values: &[T]) -> [&[f64]; 2] {

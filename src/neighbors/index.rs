@@ -125,7 +125,7 @@ impl Index {
             return Ok(index.plan(job, copies.distinct(), queries, k)?.with_copies(copies, n_rows));
         }
         // Bytes for every feature would take more memory and time than the non-zeros alone.
-        let engine = if n_features > 32 * samples.n_stored() / n_rows + 64 && Inverted::serves(self.metric) {
+        let engine = if n_features > 16 * samples.n_stored() / n_rows + 256 && Inverted::serves(self.metric) {
             Engine::Inverted(self.inverted.get_or_build(|| Inverted::new(job, space))?, space)
         } else {
             Engine::Scan(Scan::new(job, &self.filters, space)?)

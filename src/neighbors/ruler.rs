@@ -14,6 +14,9 @@ use crate::simd::prelude::*;
 use crate::simd::tile::PANEL;
 use crate::vectorized;
 
+/// A cosine distance below this comes from differences, and any other from products.
+pub const NEAR: f64 = 0.25;
+
 pub struct Ruler<'a> {
     space: Space<'a>,
     /// For sparse rows so wide that spreading them out would take longer.
@@ -199,7 +202,7 @@ impl<X: Real, Z: Real> Pair<'_, X, Z> {
                 let z_factor = unit_factor_on(simd, self.z, self.len);
                 let near = total!(metric, |x, z| metric.term(simd, x * x_factor, z * z_factor)) / 2.0;
                 // The difference is exact for equal rows, and the product for rows that share no feature.
-                if near < 0.25 && x_factor != 0.0 {
+                if near < NEAR && x_factor != 0.0 {
                     return near;
                 }
                 (1.0 - total!(metric, |x, z| (x * x_factor) * (z * z_factor))).min(2.0)

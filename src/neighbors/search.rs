@@ -169,7 +169,7 @@ impl<'a> Search<'a> {
     fn batch_len(&self, wanted: usize) -> usize {
         let longest = match &self.engine {
             Engine::Scan(scan) => scan.block_len(),
-            Engine::Direct(_) => 16 * ROWS,
+            Engine::Direct(_) | Engine::Inverted(..) => 16 * ROWS,
             _ => 2 * ROWS,
         };
         longest.min((1 << 16) / wanted + 1).next_multiple_of(ROWS)

@@ -167,17 +167,29 @@ def test_lengths_around_the_vector_width(metric):
 
 
 @pytest.mark.parametrize("metric", METRICS)
-@pytest.mark.parametrize("values", ["counts", "signed", "offset"])
+@pytest.mark.parametrize("values", ["counts", "large counts", "signed", "offset"])
 def test_wide_sparse_rows(values, metric):
     rng = np.random.default_rng(2)
-    shape = (2106, 150)
+    shape = (2106, 300)
     dense = {
         "counts": rng.integers(1, 3, shape),
+        "large counts": rng.integers(1, 3, shape) + 10**9,
         "signed": rng.normal(size=shape),
         "offset": rng.random(shape) + 1e9,
     }
-    rows = dense[values] * (rng.random(shape) < 0.01)
+    rows = dense[values] * (rng.random(shape) < 0.005)
     check(rows[:2100], rows[2098:], metric, [3, 100])
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("fractions", [slice(0), slice(1050, 1051), slice(-3, None)])
+def test_documents_that_share_many_words(fractions, metric):
+    rng = np.random.default_rng(5)
+    rows = np.zeros((1108, 1000))
+    np.add.at(rows, (np.arange(len(rows))[:, None], rng.zipf(1.3, (len(rows), 30)) % 1000), 1)
+    # Whole numbers have a route of their own, which one fraction on either side must close.
+    rows[fractions] /= 3
+    check(rows[:1100], rows[1098:], metric, [3, 300])
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -194,7 +206,7 @@ def test_very_wide_rows_of_any_length_keep_the_order_of_their_sums(metric):
 @pytest.mark.parametrize("exponent", [-1040, -530, -150, 133, 450])
 def test_tiny_and_huge_values_have_the_neighbours_of_usual_ones(exponent, metric):
     rng = np.random.default_rng(3)
-    for n_features, density, storage in [(5, 1, np.asarray), (150, 0.01, sp.csr_array)]:
+    for n_features, density, storage in [(5, 1, np.asarray), (300, 0.005, sp.csr_array)]:
         rows = rng.integers(-999, 999, (405, n_features)) * (rng.random((405, n_features)) < density)
         truth, scaled = brute_force(rows[398:], rows[:400], metric), storage(np.ldexp(rows, exponent))
         for algorithm in ["brute", "kd_tree"] if density == 1 else ["auto"]:
