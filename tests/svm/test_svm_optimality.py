@@ -148,6 +148,7 @@ def test_threads_cache_and_storage_change_no_bit(model, X, y):
     for parameters, data in [
         ({"n_jobs": 3}, X),
         ({"cache_size": 0.4}, X),
+        ({"cache_size": 6}, X),
         ({"cache_size": 1e-3}, sp.csr_array(X)),
     ]:
         other = clone(model).set_params(**parameters).fit(data, y)

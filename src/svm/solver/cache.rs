@@ -1,7 +1,7 @@
 //! Rows of the kernel matrix, kept within a budget.
 //!
-//! All levels of a solve share one stretch of memory, touched only as rows arrive. A level fills at most two
-//! thirds of its stretch, and lends what it has not filled to the level below.
+//! All levels of a solve share one stretch of memory, touched only as rows arrive. A level lends what it has
+//! not filled to the level below, and gives up rows if that is too little: those below are used more often.
 
 use ndarray::ArrayViewMut2;
 
@@ -41,7 +41,7 @@ impl<'a, T: Real> Cache<'a, T> {
     /// A cache for a square matrix, unless the memory holds fewer than `least` rows.
     pub fn new(size: usize, values: &'a mut [T], least: usize) -> Option<Self> {
         let stride = size.next_multiple_of(PANEL);
-        let capacity = values.len() / 3 * 2 / stride.max(1);
+        let capacity = values.len() / stride.max(1);
         (capacity >= least).then(|| Self {
             values,
             stride,
@@ -76,6 +76,12 @@ impl<'a, T: Real> Cache<'a, T> {
 
     pub fn note_lent(&mut self, touched: usize) {
         self.touched = self.touched.max(self.slots.len() * self.stride + touched);
+    }
+
+    /// Forgets rows until they leave room for `wanted` values, or none is left.
+    pub fn make_room(&mut self, wanted: usize) {
+        let kept = self.slots.len().min(self.values.len().saturating_sub(wanted) / self.stride);
+        self.slots.drain(kept..).for_each(|(row, _)| self.slot_of[row as usize] = ABSENT);
     }
 
     /// A way to look up the rows held, and the memory that they leave free.

@@ -155,7 +155,10 @@ impl<'a, T: Real> Level<'a, T> {
         }
         if run.limits.shrinking {
             let active = self.freedom.active(run.job, &self.variables.g, scan.extremes)?;
-            let (count, active_target) = (selection::count(&active), target.max(ACTIVE_SHARE * gap));
+            let count = selection::count(&active);
+            // Where so many are free, each look at the rest costs nearly as much as finishing without it.
+            let goes_straight = sizes.cached && 3 * sizes.free >= count;
+            let active_target = if goes_straight { target } else { target.max(ACTIVE_SHARE * gap) };
             if count <= sizes.whole {
                 return self.solve_set(run, selection::members(run.job, &active)?, active_target, 0.0);
             } else if 2 * count <= len {

@@ -16,6 +16,8 @@ const CACHED_COST: usize = 64;
 /// The same for scattered values, once there are too many rows for the processor's own caches.
 const SCATTERED_COST: usize = 400;
 const NEARBY_BYTES: usize = 16 << 20;
+/// The rows that a smaller level wants besides a few more than its likely ones.
+const SPARE_ROWS: usize = 256;
 
 /// The square matrix on some samples, whose rows and columns are numbered by position.
 pub struct KernelRows<'a, T> {
@@ -63,6 +65,8 @@ impl<'a, T: Real> KernelRows<'a, T> {
     /// The matrix on the samples at `kept`. Its cache starts with what this one has of the `likely` rows.
     pub fn subset(&mut self, job: Job, kept: &[u32], likely: &[u32]) -> Result<KernelRows<'_, T>> {
         let samples = job.gather(&self.samples, kept)?;
+        let wanted = kept.len().min(likely.len() * 5 / 4 + SPARE_ROWS) * kept.len().next_multiple_of(PANEL);
+        self.cache.iter_mut().for_each(|cache| cache.make_room(wanted));
         let Some((held, spare)) = self.cache.as_mut().map(Cache::lend) else {
             return Ok(KernelRows::new(self.gram, samples, &mut []));
         };
