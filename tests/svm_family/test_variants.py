@@ -5,7 +5,7 @@ import pytest
 import scipy.sparse as sp
 from naive_kernels import naive
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.optimize import linprog
+from scipy.optimize import linprog, nnls
 from scipy.sparse.csgraph import connected_components
 from sklearn.datasets import make_circles
 from sklearn.exceptions import ConvergenceWarning
@@ -203,3 +203,25 @@ def test_central_vectors_are_the_weighted_means_of_their_clusters(form):
     members = [model.clusters_ == cluster for cluster in model.support_]
     means = [np.average(X[rows], axis=0, weights=weights[rows]) for rows in members]
     assert_allclose(sp.csr_array(model.support_vectors_).toarray(), means, atol=1e-6)
+
+
+@pytest.mark.parametrize("by_class", [False, True])
+def test_heavy_weights_give_the_optimum_or_are_refused(by_class):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 4))
+    y = X[:, 0] + rng.normal(size=300) / 2 > 0
+    is_heavy = y if by_class else np.arange(300) < 3
+
+    def fitted(weight):
+        model = svm.ReducedSVC(
+            60, gamma=0.5, random_state=0, class_weight={True: weight} if by_class else None
+        )
+        return model.fit(X, y, None if by_class else np.where(is_heavy, weight, 1))
+
+    model, roots = fitted(1e7), np.where(is_heavy, 1e7, 1) ** 0.5
+    Z = np.c_[k.rbf_kernel(X, model.support_vectors_, gamma=0.5), np.ones(300)]
+    signed = np.where(y, Z.T, -Z.T)
+    alpha = nnls(np.r_[signed, np.diag(1 / roots)], np.r_[np.zeros(61), roots], maxiter=10**5)[0]
+    assert_allclose(model.decision_function(X), Z @ signed @ alpha, atol=1e-2)
+    with pytest.raises(ValueError, match="lost in rounding"):
+        fitted(1e12)

@@ -36,6 +36,8 @@ _THINNING, _ROWS_PER_UNKNOWN = 8, 4
 # Up to this many rows are solved to rounding error.
 _SMALL = 256
 _SEARCH_STEPS = 40
+# The total cost, over the penalty or a class's usual cost, at which a Newton step still has five digits.
+_WIDEST_COSTS = 1e10
 # Classes are solved in groups that share each pass over the kernel. A group's matrices, and its margins,
 # each hold about this many values, but the margins of a few classes are always worth their memory.
 _GROUP_VALUES, _FEW_CLASSES = 1 << 24, 8
@@ -139,6 +141,13 @@ class _Problem(NamedTuple):
         return lengths
 
 
+def _refuse_lost_samples(total: float, labels: NDArray[np.intp], weights: Doubles, costs: Doubles) -> None:
+    if total > _WIDEST_COSTS:
+        classes = (cost * weights[labels == label] for label, cost in enumerate(costs))
+        if total > _WIDEST_COSTS * min(np.median(own[own > 0]) for own in classes if own.any()):
+            raise ValueError("Some weights are so large that the other samples are lost in rounding.")
+
+
 def _least_squares(sums: Doubles) -> Doubles:
     return factorise(squarable(sums)[:, :-1].copy(), 1.0).times(sums[:, -1:])[:, 0]
 
@@ -214,6 +223,7 @@ class ReducedSVC(OneAgainstRest):
             self._choose_support(X, labels, weights)
             require_square_matrices(len(self.support_), 4, "Use a smaller basis (n_basis).")
             costs, threads = self.C * self.class_weight_, thread_count(self.n_jobs)
+            _refuse_lost_samples(float(totals @ costs), labels, weights, costs)
             tol = self.tol if len(labels) > _SMALL else min(self.tol, 1e-14)
             problem = _Problem(self._bound(), X, labels, weights, costs, threads)
             u, self.objective_, self.n_iter_, converged = problem.solve(tol, self.max_iter)
