@@ -8,11 +8,12 @@ import contextlib
 import functools
 import itertools
 import math
+import threading
 import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -85,9 +86,12 @@ class _Fitted(NamedTuple):
 
 
 def _awaited(future: Future[list[_Fitted]]) -> list[_Fitted]:
+    # A second Ctrl-C can break `futures.wait`, which is written in Python, but not a plain lock.
+    (running := threading.Lock()).acquire()
+    future.add_done_callback(lambda _: running.release())
     # An endless wait would not wake for a signal that another thread received.
-    while not future.done():
-        wait([future], timeout=0.05)
+    while not running.acquire(timeout=0.05):
+        pass
     return future.result()
 
 
@@ -172,9 +176,8 @@ class CrossValidator:
         is_small = max(len(train) for train, _ in self.splits) <= SIDE_BY_SIDE_ROWS
         side_by_side = self.aside and is_small and 1 < threads <= 2 * n_chains - 1
         started: deque[Callable[[], Iterator[Cell]]] = deque()
-        with ThreadPoolExecutor(threads) as workers, contextlib.ExitStack() as stack:
-            stack.callback(workers.shutdown, wait=False, cancel_futures=True)
-            stack.callback(paths.cancel)
+        workers = ThreadPoolExecutor(threads)
+        try:
             for split, fold, chain in self._chains(candidates, groups):
                 members = [candidates[index] for index in chain]
                 is_aside = side_by_side and members[0].family is not None and members[0].family.is_threadsafe
@@ -185,6 +188,10 @@ class CrossValidator:
                     yield from started.popleft()()
             while started:
                 yield from started.popleft()()
+        finally:
+            # First, and with no Python call before it, in which a second Ctrl-C could land.
+            paths.cancel()
+            workers.shutdown(cancel_futures=True)
 
     def _cells_from_cluster(
         self, candidates: Sequence[Candidate], chains: list[list[int]], seconds: float
