@@ -170,17 +170,6 @@ def test_a_slip_among_a_few_fractions_does_not_make_them_categories(tmp_path, sl
     assert read_table(path)["rooms"].tolist() == ["1", "2", "3", "4+"]
 
 
-@pytest.mark.parametrize("delimiter", [",", "\t", "a"])
-def test_plain_text_is_split_as_csv_splits_it(delimiter):
-    rng = np.random.default_rng(0)
-    for _ in range(200):
-        text = "1" + "".join(rng.choice([*"a1,,\t \n\n\\'\x0b\x1c\x85\u2028"], 30))
-        stripped = (
-            (line, [cell.strip() for cell in cells]) for line, cells in _layout._records(text, delimiter)
-        )
-        assert _layout.split(text, delimiter) == [row for row in stripped if any(row[1])]
-
-
 def test_an_endless_cell_is_refused_without_quotation_marks_too():
     with pytest.raises(ValueError, match=r"line 2: .* too long"):
         _layout.split("a,b\n1," + "x" * 200_000, ",")

@@ -62,5 +62,10 @@ def as_decision(scores: Doubles) -> Doubles:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
+def best_columns(scores: Doubles) -> NDArray[Any]:
+    """Each row's first greatest score, for `take`. `argmax` is slow along an axis of two."""
+    return np.asarray(scores[:, 1] > scores[:, 0] if scores.shape[1] == 2 else scores.argmax(axis=1))
+
+
 def decided(classes: NDArray[Any], decision: Doubles) -> NDArray[Any]:
     return classes.take((decision > 0).astype(np.intp) if decision.ndim == 1 else decision.argmax(axis=1))

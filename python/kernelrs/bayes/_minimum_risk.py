@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from sklearn.base import clone
 
+from kernelrs._algebra.scores import best_columns
 from kernelrs._parameters import Rule
 from kernelrs._validation import Doubles, MatrixLike, finite_doubles, validate_target
 from kernelrs.bayes._wrapper import Wrapper
@@ -69,9 +70,7 @@ class MinimumRiskClassifier(Wrapper):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The action of least risk. A tie goes to the first, and so never to rejection."""
-        risks = self.conditional_risk(X)
-        # `argmin` is slow along so short an axis.
-        best = risks[:, 1] < risks[:, 0] if risks.shape[1] == 2 else risks.argmin(axis=1)
+        best = best_columns(self.predict_proba(X).dot(-self.loss_matrix_.T))
         actions: NDArray[Any] = self.actions_.take(best)
         return actions
 

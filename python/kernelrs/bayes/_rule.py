@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from kernelrs._algebra.scores import as_decision, difference, logarithm, normalised
+from kernelrs._algebra.scores import as_decision, best_columns, difference, logarithm, normalised
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, MatrixLike
 
@@ -47,9 +47,7 @@ class BayesRule(ClassifierMixin, Estimator):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class of greatest posterior probability."""
-        scores = self._scores(X)
-        # `argmax` is slow along so short an axis.
-        best = scores[:, 1] > scores[:, 0] if scores.shape[1] == 2 else scores.argmax(axis=1)
+        best = best_columns(self._scores(X))
         return np.asarray(self.classes_.take(best))
 
     def _relative_likelihood(self, X: MatrixLike) -> Doubles:

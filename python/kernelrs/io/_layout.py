@@ -5,7 +5,6 @@ import io
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from kernelrs.io import _cells
@@ -73,31 +72,21 @@ def find_delimiter(text: str) -> str:
 
 def split(text: str, delimiter: str) -> list[Row]:
     """The rows that are not empty, with their cells stripped."""
-    # Without quotation marks or runs of delimiters, `csv` only splits, and takes several times as long.
-    lines = [] if '"' in text or delimiter in ' "\r\n' else text.split("\n")
-    is_plain = lines and max(map(len, lines)) < csv.field_size_limit()
-    records = (
-        enumerate((line.split(delimiter) for line in lines), 1) if is_plain else _records(text, delimiter)
-    )
-    rows = [Row(line, cells) for line, raw in records if any(cells := list(map(str.strip, raw)))]
-    if not rows:
-        raise ValueError("it is empty")
-    return rows
-
-
-def _records(text: str, delimiter: str) -> Iterator[tuple[int, list[str]]]:
-    """The cells of each row, after the line on which it begins."""
     source = io.StringIO(text)
     trimmed = (line.strip(" \n") + "\n" for line in source) if delimiter == " " else source
-    reader, line = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True), 1
+    reader, rows, line = csv.reader(trimmed, delimiter=delimiter, skipinitialspace=True, strict=True), [], 1
     try:
         for cells in reader:
-            yield line, cells
+            if any(cells := list(map(str.strip, cells))):
+                rows.append(Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(
             f"line {line}: a quotation mark is out of place, or a cell too long ({error})"
         ) from None
+    if not rows:
+        raise ValueError("it is empty")
+    return rows
 
 
 def find_table(rows: list[Row], header: bool | None, known: set[str]) -> Layout:
