@@ -13,6 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
+from kernelrs import _core
+
 if TYPE_CHECKING:
     from kernelrs._core import _Samples
 
@@ -25,6 +27,9 @@ Matrix: TypeAlias = Any
 _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": [np.float64, np.float32]}
 _SMALLEST_SPREAD = 1e-140
 _LAST_INDEX = 2**31 - 1
+
+# Before any array reaches the core, so that a fork cannot catch this half done.
+_core.fill_lazy_cells()
 
 
 def as_matrix(X: MatrixLike, name: str = "X") -> Matrix:

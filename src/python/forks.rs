@@ -1,7 +1,7 @@
 //! Keeps a forked child from waiting for a thread that it does not have.
 //!
 //! PyO3, rust-numpy and rayon fill some statics on first use, under locks that they hold without the GIL. A child
-//! forked at that moment would find the lock held for ever, so they are all filled during the import.
+//! forked at that moment would find the lock held for ever, so they are all filled while the estimators are imported.
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::PyTypeInfo;
@@ -12,6 +12,9 @@ use pyo3::types::PySequence;
 use super::arrays::empty_vector;
 use crate::simd::Path;
 
+/// It imports NumPy, which the package alone does not.
+#[pyfunction]
+#[pyo3(pass_module)]
 pub fn fill_lazy_cells(module: &Bound<PyModule>) -> PyResult<()> {
     let py = module.py();
     Path::current();

@@ -78,6 +78,7 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_function(wrap_pyfunction!(available_cores, module)?)?;
     module.add_function(wrap_pyfunction!(shared_seconds, module)?)?;
     module.add_function(wrap_pyfunction!(arrays::check_finite, module)?)?;
+    module.add_function(wrap_pyfunction!(forks::fill_lazy_cells, module)?)?;
     algebra::register(module)?;
     formats::register(module)?;
     triangle::register(module)?;
@@ -87,7 +88,6 @@ fn _core(module: &Bound<PyModule>) -> PyResult<()> {
     selection::register(module)?;
     neighbors::register(module)?;
     network::register(module)?;
-    forks::fill_lazy_cells(module)?;
     // PyO3 lists every name here, and the stub would have to repeat them.
     module.delattr("__all__")
 }
