@@ -150,6 +150,25 @@ impl Locality {
     }
 
     pub(super) fn fill<T: Real>(&self, images: &[T], panels: &Panels<T>, window: &mut Window<T>) {
+        // Loops of one or two turns cost more than their work, unless the compiler knows their length.
+        match (self.radius, self.channels, self.inner) {
+            (1, 1, 2) => {
+                self.fill_as(images, panels, window, || Self { radius: 1, channels: 1, inner: 2, ..*self })
+            }
+            (2, 1, 2) => {
+                self.fill_as(images, panels, window, || Self { radius: 2, channels: 1, inner: 2, ..*self })
+            }
+            _ => self.fill_as(images, panels, window, || *self),
+        }
+    }
+
+    fn fill_as<T: Real>(
+        &self,
+        images: &[T],
+        panels: &Panels<T>,
+        window: &mut Window<T>,
+        known: impl Fn() -> Self,
+    ) {
         let (columns, depth) = (window.columns.clone(), self.n_features());
         vectorized!(|simd| {
             let lanes = lanes::<_, T>(simd);
@@ -158,7 +177,7 @@ impl Locality {
                 let (panel, lane) = (panels.panel(column / PANEL), column % PANEL);
                 for (row, line) in window.lines() {
                     let image = &images[row * depth..][..depth];
-                    let value = self.value::<_, T>(
+                    let value = known().value::<_, T>(
                         simd,
                         &mut scratch,
                         #[inline(always)]

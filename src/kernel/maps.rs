@@ -15,8 +15,8 @@ use crate::simd::tile::PANEL;
 use crate::simd::{lanes, load, splat, store};
 use crate::{ensure, vectorized};
 
-/// Samples per task.
-const BAND: usize = 48;
+/// The fewest and the most samples per task. Each task reads all the anchors and their values.
+const BANDS: [usize; 2] = [48, 192];
 
 /// What becomes of a sample's sums against the anchors.
 pub enum Rule {
@@ -98,7 +98,8 @@ impl Map {
             samples.n_features()
         );
         let mut features = Array2::zeros((indices.len(), self.n_outputs()));
-        let bands = indices.chunks(BAND).zip(features.axis_chunks_iter_mut(Axis(0), BAND));
+        let band = (indices.len() / (4 * job.threads())).next_multiple_of(BANDS[0]).clamp(BANDS[0], BANDS[1]);
+        let bands = indices.chunks(band).zip(features.axis_chunks_iter_mut(Axis(0), band));
         job.for_each(bands, |(indices, features)| {
             let mut values = Buffer::zeroed(indices.len() * depth)?;
             for (row, &index) in values.chunks_mut(depth).zip(indices) {
