@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from datasets import Data, load
 from scipy.spatial.distance import cdist
+from synthetic import text
 from table import Case, Trial, WrongAnswer
 
 OURS = ("kernelrs", "kernelrs@avx2")
@@ -32,6 +33,8 @@ def dataset(folder, name, queries=None):
         rng = np.random.default_rng(0)
         X = np.where(rng.random((20_000, 1)) < 0.01, 3 * rng.normal(size=(20_000, 50)), 0.3)
         data = Data(X, np.zeros(20_000), rng.normal(size=(2000, 50)), np.zeros(2000))
+    elif name == "tf-idf":
+        data = text(2000)
     else:
         data = load(folder, name)
     return data._replace(X_test=data.X_test[:queries], y_test=data.y_test[:queries])
@@ -168,6 +171,8 @@ VARIANTS = {
     "news20, CSR": {"name": "news20_basehock"},
     "news20, CSR, cosine, k = 50": {"name": "news20_basehock", "metric": "cosine", "k": 50},
     "news20, CSR, cosine, k = 250": {"name": "news20_basehock", "metric": "cosine", "k": 250},
+    "tf-idf, CSR, k = 50": {"name": "tf-idf", "k": 50},
+    "tf-idf, CSR, k = 250": {"name": "tf-idf", "k": 250},
 }
 METRICS = {
     "seuclidean": ("cadata", "usps"),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use ndarray::{Array2, ArrayView2, ArrayViewMut2, Axis, s};
 
 use super::leaf::{Window, plain_sums, power};
-use super::{all, pieces};
+use super::{all, band_len, pieces};
 use crate::matrix::{Buffer, Panels, Rows, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::math::exp2;
@@ -14,9 +14,6 @@ use crate::simd::prelude::*;
 use crate::simd::tile::PANEL;
 use crate::simd::{lanes, load, splat, store};
 use crate::{ensure, vectorized};
-
-/// The fewest and the most samples per task. Each task reads all the anchors and their values.
-const BANDS: [usize; 2] = [48, 192];
 
 /// What becomes of a sample's sums against the anchors.
 pub enum Rule {
@@ -98,7 +95,7 @@ impl Map {
             samples.n_features()
         );
         let mut features = Array2::zeros((indices.len(), self.n_outputs()));
-        let band = (indices.len() / (4 * job.threads())).next_multiple_of(BANDS[0]).clamp(BANDS[0], BANDS[1]);
+        let band = band_len(job, indices.len());
         let bands = indices.chunks(band).zip(features.axis_chunks_iter_mut(Axis(0), band));
         job.for_each(bands, |(indices, features)| {
             let mut values = Buffer::zeroed(indices.len() * depth)?;

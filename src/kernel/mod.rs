@@ -20,6 +20,7 @@ mod survey;
 mod symmetry;
 mod triangle;
 
+use crate::runtime::Job;
 pub use crate::runtime::pieces;
 
 pub use evaluator::{Evaluator, Plan};
@@ -40,4 +41,9 @@ pub fn all(len: usize) -> Vec<u32> {
 
 pub fn gather<V: Copy>(values: &[V], indices: &[u32]) -> Vec<V> {
     indices.iter().map(|&index| values[index as usize]).collect()
+}
+
+/// Rows per task where each task reads all the columns: whole tiles, and whole vectors for mirroring.
+fn band_len(job: Job, n_rows: usize) -> usize {
+    (n_rows / (4 * job.threads())).next_multiple_of(48).clamp(48, 192)
 }

@@ -6,7 +6,7 @@ use super::evaluator::{Evaluator, Plan, RowSide};
 use super::leaf::Window;
 use super::maps::all_through;
 use super::symmetry::{MIRRORED_COST, mirror};
-use super::{Kernel, pieces};
+use super::{Kernel, band_len, pieces};
 use crate::matrix::{Buffer, Samples};
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
@@ -15,8 +15,6 @@ use crate::{ensure, vectorized};
 
 /// Half of float32's allowance, since two samples share it.
 const SMOOTH: f64 = 5e-6;
-/// The fewest and the most rows per task: whole tiles, and whole vectors for mirroring.
-const BANDS: [usize; 2] = [48, 192];
 
 /// Writes K(x, y) to `out`, which is in C order. Without `y` it is K(x, x), and exactly symmetric.
 pub fn matrix<T: Real>(
@@ -126,7 +124,7 @@ impl Sides<'_> {
         let (stride, height, is_whole) =
             (evaluator.strip(256), evaluator.height(), columns.len() == out.ncols());
         // The last bands of a triangle are the longest, so they start first.
-        let step = (out.nrows() / (4 * job.threads())).next_multiple_of(BANDS[0]).clamp(BANDS[0], BANDS[1]);
+        let step = band_len(job, out.nrows());
         let bands = out.axis_chunks_iter_mut(Axis(0), step).enumerate().rev();
         let rough = job.map(bands, |(band, mut out)| {
             let (first, end) = (band * step, band * step + out.nrows());

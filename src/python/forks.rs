@@ -1,7 +1,7 @@
 //! Keeps a forked child from waiting for a thread that it does not have.
 //!
 //! PyO3, rust-numpy and rayon fill some statics on first use, under locks that they hold without the GIL. A child
-//! forked at that moment would find the lock held for ever, so they are all filled while the estimators are imported.
+//! forked at that moment would find the lock held for ever, so all are filled at import.
 
 use numpy::{PyArray1, PyArrayMethods};
 use pyo3::PyTypeInfo;

@@ -56,6 +56,12 @@ def test_an_svm_is_optimal_under_the_kernel_that_it_fits(kernel):
     assert_array_equal(model.predict(Y), expected > 0)
 
 
+@pytest.mark.parametrize("kernel", KERNELS[:5], ids=lambda kernel: type(kernel).__name__)
+def test_the_size_of_a_task_changes_no_bit(kernel):
+    fitted, many = kernel._fitted(X, y, None, 1), blobs(800, 30, seed=2)[0]
+    assert_array_equal(fitted(Y, many, n_jobs=1), fitted(Y, many, n_jobs=4))
+
+
 def test_conformal_factors_follow_the_first_svm():
     first, kernel = SVC().fit(X, y), k.Conformal(n_neighbors=3, floor=0).fit(X, y)
     vectors = first.support_vectors_
