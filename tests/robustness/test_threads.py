@@ -71,7 +71,7 @@ def test_a_child_does_not_wait_for_its_parents_threads():
     assert done.returncode == 0, done.stderr
 
 
-# The bindings' lazy cells import while they are locked, so an import is the moment at which to fork.
+# The bindings' lazy cells import while they are locked, so an import by native code is when to fork.
 FIRST_CALLS = """
 import builtins, os, signal
 import numpy as np
@@ -81,9 +81,12 @@ from kernelrs.svm import SVC
 def first_calls():
     X = np.eye(4)
     NearestNeighbors(n_neighbors=2).fit(X).kneighbors(X)
-    SVC(shrinking=np.True_).fit(X, [0, 0, 1, 1]).predict(X)
+    SVC(shrinking=np.True_).fit(X, np.arange(4) % 2).predict(X)
 
 def forking_import(*args, **kwargs):
+    # An import statement passes None or a tuple here.
+    if args[3:4] != ([],):
+        return plain_import(*args, **kwargs)
     if not (child := os.fork()):
         builtins.__import__ = plain_import
         signal.alarm(60)
