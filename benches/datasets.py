@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+from drawing import PROBLEMS
 
 DEBIAN_FASHION = Path("/usr/share/datasets/fashion-mnist")
 ALREADY_SCALED = {"usps", "fashion"}
@@ -34,6 +35,9 @@ def load(folder: Path, name: str, rows: int | None = None, scaled: bool = True) 
     """The first `rows` training rows in float64, standardised unless binary, sparse or pixels."""
     if name == "fashion":
         return _fashion(folder, rows)
+    if problem := PROBLEMS.get(name):
+        X, y = problem.samples(problem.rows * 5 // 4)
+        return Data(X[: problem.rows], y[: problem.rows], X[problem.rows :], y[problem.rows :])
     if name == "checkerboard":
         X = np.random.default_rng(0).uniform(0, 4, (rows + 10_000, 2))
         y = X.astype(int).sum(axis=1) % 2

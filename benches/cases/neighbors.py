@@ -7,6 +7,7 @@ import numpy as np
 import scipy.sparse as sp
 from datasets import Data, load
 from scipy.spatial.distance import cdist
+from sklearn.metrics import pairwise_distances
 from synthetic import text
 from table import Case, Trial, WrongAnswer
 
@@ -86,10 +87,11 @@ def searcher(contestant, k, metric, params):
 def check_nearest(data, metric, params, found):
     """Ties may go either way, but the true distances of the rows found must be the least."""
     chosen = np.linspace(0, data.X_test.shape[0] - 1, CHECKED_QUERIES).astype(int)
-    X, queries = (A.toarray() if sp.issparse(A) else A for A in (data.X, data.X_test[chosen]))
+    X, queries = (A if A.dtype == bool else A.astype(float) for A in (data.X, data.X_test[chosen]))
     name = {"manhattan": "cityblock", "nan_euclidean": "euclidean"}.get(metric, metric)
-    X = X if X.dtype == bool else X.astype(float)
-    distances = np.hstack([cdist(queries, X[i : i + 1000], name, **params) for i in range(0, len(X), 1000)])
+    measure = pairwise_distances if sp.issparse(X) else cdist
+    blocks = (X[start : start + 1000] for start in range(0, X.shape[0], 1000))
+    distances = np.hstack([measure(queries, block, name, **params) for block in blocks])
     reached = np.sort(
         np.take_along_axis(distances, found.reshape(len(found), -1)[chosen].astype(int), axis=1)
     )

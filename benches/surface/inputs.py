@@ -1,6 +1,7 @@
 """Seeded synthetic data: a usual case, and cases that each change one thing about it."""
 
 import functools
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,6 +39,8 @@ CASES = {
 ABOUT_CLASSES = frozenset({"imbalanced", "many classes"})
 FEWEST_ROWS = 100
 MOST_WIDE_ROWS = 1000
+# Draws the values, and what all numbers of rows and of features are multiplied by.
+SEED = int(os.environ.get("BENCH_SEED", "0"), 16)
 
 
 class Data(NamedTuple):
@@ -60,9 +63,11 @@ def dense(X):
 @functools.lru_cache(maxsize=len(CASES))
 def make(case: Case, usual_rows: int, kind: str) -> Data:
     """`kind` is "classes", "numbers" (a numeric target), "positive", "bits" or "separable"."""
-    rows = max(FEWEST_ROWS, int(usual_rows * (case.size or 0)))
+    rng = np.random.default_rng(SEED)
+    rows = max(FEWEST_ROWS, int(usual_rows * (case.size or 0) * rng.uniform(0.7, 1.3)))
+    case = case._replace(features=round(case.features * rng.integers(3, 9) / 5))
     rows = min(rows, MOST_WIDE_ROWS) if case.features > MOST_WIDE_ROWS else rows
-    total, rng = rows + max(FEWEST_ROWS, rows // 2), np.random.default_rng(20)
+    total = rows + max(FEWEST_ROWS, rows // 2)
     y = _labels(total, case.shares)
     # Each class is three overlapping clouds.
     centers = rng.normal(size=(len(case.shares), 3, case.features)) * min(1, 2.5 * case.features**-0.5)

@@ -113,7 +113,7 @@ def interpolated(data):
 
 
 def image_shape(data):
-    height = {3: 1, 20: 4}.get(data.X.shape[1], 20)
+    height = 1 if data.X.shape[1] < 10 else 4 if data.X.shape[1] < 100 else 20
     return height, data.X.shape[1] // height
 
 
