@@ -62,10 +62,12 @@ def as_decision(scores: Doubles) -> Doubles:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
-def best_columns(scores: Doubles) -> NDArray[Any]:
-    """Each row's first greatest score, for `take`. `argmax` is slow along an axis of two."""
-    return np.asarray(scores[:, 1] > scores[:, 0] if scores.shape[1] == 2 else scores.argmax(axis=1))
+def best_columns(scores: Doubles) -> NDArray[np.intp]:
+    """Each row's first greatest score. A single score per row is the second's lead over the first."""
+    # `argmax` is slow along an axis of two.
+    lead = as_decision(scores) if scores.ndim == 2 else scores
+    return (lead > 0).astype(np.intp) if lead.ndim == 1 else lead.argmax(axis=1)
 
 
 def decided(classes: NDArray[Any], decision: Doubles) -> NDArray[Any]:
-    return classes.take((decision > 0).astype(np.intp) if decision.ndim == 1 else decision.argmax(axis=1))
+    return classes.take(best_columns(decision))

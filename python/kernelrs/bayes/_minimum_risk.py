@@ -70,7 +70,7 @@ class MinimumRiskClassifier(Wrapper):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The action of least risk. A tie goes to the first, and so never to rejection."""
-        best = best_columns(self.predict_proba(X).dot(-self.loss_matrix_.T))
+        best = self._best_actions(X)
         actions: NDArray[Any] = self.actions_.take(best)
         return actions
 
@@ -80,7 +80,7 @@ class MinimumRiskClassifier(Wrapper):
 
     def mean_loss(self, X: MatrixLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> float:
         """The mean loss that the rule's actions incur on labelled samples."""
-        actions = self.conditional_risk(X).argmin(axis=1)
+        actions = self._best_actions(X)
         truths = validate_target(self, y, len(actions))[:, None] == self.classes_
         if not truths.any(axis=1).all():
             raise ValueError(f"y has labels that are not among the classes {self.classes_.tolist()}.")
@@ -92,6 +92,9 @@ class MinimumRiskClassifier(Wrapper):
         actions = self.predict(X)
         weights = None if sample_weight is None else finite_doubles(sample_weight, "sample_weight")
         return float(np.average(actions == validate_target(self, y, len(actions)), weights=weights))
+
+    def _best_actions(self, X: MatrixLike) -> NDArray[np.intp]:
+        return best_columns(-self.conditional_risk(X))
 
     def _with_reject(self) -> NDArray[Any]:
         if self.reject_label in self.classes_.tolist():

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from kernelrs._algebra.scores import as_decision, best_columns, difference, logarithm, normalised
+from kernelrs._algebra.scores import as_decision, decided, difference, logarithm, normalised
 from kernelrs._estimator import Estimator
 from kernelrs._validation import Doubles, MatrixLike
 
@@ -47,8 +47,8 @@ class BayesRule(ClassifierMixin, Estimator):
 
     def predict(self, X: MatrixLike) -> NDArray[Any]:
         """The class of greatest posterior probability."""
-        best = best_columns(self._scores(X))
-        return np.asarray(self.classes_.take(best))
+        decision = self.decision_function(X)
+        return decided(self.classes_, decision)
 
     def _relative_likelihood(self, X: MatrixLike) -> Doubles:
         """May leave out a term that all classes share."""
