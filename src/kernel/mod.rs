@@ -31,7 +31,7 @@ pub use leaf::Window;
 pub use local::Locality;
 pub use maps::{Map, Rule};
 pub use pairwise::matrix;
-pub use symmetry::{MIRRORED_COST, check_gram_matrix, mirror};
+pub use symmetry::{check_gram_matrix, fill_square};
 pub use triangle::Triangle;
 
 /// `0..len` as sample numbers.

@@ -1,16 +1,12 @@
 //! A kernel matrix that is computed once, for many solves on the same samples.
 
-use ndarray::{ArrayViewMut2, Axis};
-
-use super::symmetry::mirror;
-use super::{Block, Columns, Gram, Grams, Shape, Window, gather, pieces};
+use super::{Block, Columns, Gram, Grams, Shape, Window, fill_square, gather};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::Real;
 use crate::simd::tile::PANEL;
 
-/// Rows that are encoded together, and rows per block.
-const BATCH: usize = 384;
+/// Rows per task.
 const HEIGHT: usize = 96;
 
 /// Some samples' matrix, in their order.
@@ -33,7 +29,7 @@ impl Grams<'_> {
     /// Computes the matrix on `samples`, which are then the only ones to ask for. It claims the given cost.
     pub fn store(&mut self, job: Job, samples: &[u32], cost: usize) -> Result<()> {
         let stride = samples.len().next_multiple_of(PANEL);
-        let values = symmetric(job, &*self.double, samples, stride)?;
+        let values = square(job, &*self.double, samples, stride)?;
         let mut position_of = vec![0; samples.iter().max().map_or(0, |&last| last as usize + 1)];
         (0..).zip(samples).for_each(|(position, &sample)| position_of[sample as usize] = position);
         if let Some(single) = &mut self.single {
@@ -48,35 +44,10 @@ impl Grams<'_> {
     }
 }
 
-/// Computes the lower triangle, and mirrors it.
-fn symmetric(job: Job, gram: &dyn Gram<f64>, samples: &[u32], stride: usize) -> Result<Buffer<f64>> {
-    let (len, columns) = (samples.len(), gram.columns(job, samples)?);
-    let mut values = Buffer::zeroed(len * stride)?;
-    let (strip, height) = (gram.shape().strip, columns.height().max(HEIGHT));
-    // Tasks are strips, since columns that are not held are packed anew for each block.
-    for (batch, lines) in pieces(0..len, BATCH).zip(values.chunks_mut(BATCH * stride)) {
-        let block = columns.rows(job, &samples[batch.clone()])?;
-        let mut lines =
-            ArrayViewMut2::from_shape((batch.len(), stride), lines).expect("a batch is whole lines");
-        let tasks = pieces(0..len, strip)
-            .zip(lines.axis_chunks_iter_mut(Axis(1), strip))
-            .take(batch.end.div_ceil(strip));
-        let scratch = || Buffer::small(height * strip);
-        job.for_each_with(tasks, scratch, |out, (columns, mut lines)| {
-            for rows in pieces(columns.start.saturating_sub(batch.start)..batch.len(), height) {
-                block.fill(Window { rows: rows.clone(), columns: columns.clone(), out, stride: strip })?;
-                for (row, values) in rows.zip(out.chunks(strip)) {
-                    lines.row_mut(row).iter_mut().zip(values).for_each(|(out, &value)| *out = value);
-                }
-            }
-            Ok(())
-        })?;
-    }
-    mirror(
-        job,
-        ArrayViewMut2::from_shape((len, stride), &mut values).expect("these are whole lines"),
-        PANEL,
-    )?;
+fn square(job: Job, gram: &dyn Gram<f64>, samples: &[u32], stride: usize) -> Result<Buffer<f64>> {
+    let (columns, mut values) = (gram.columns(job, samples)?, Buffer::zeroed(samples.len() * stride)?);
+    let shape = Shape { height: columns.height().max(HEIGHT), ..gram.shape() };
+    fill_square(job, &*columns.rows(job, samples)?, shape, &mut values, stride)?;
     Ok(values)
 }
 

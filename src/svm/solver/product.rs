@@ -3,11 +3,9 @@
 //! A product sums groups of rows in the matrix's own type, and the groups in float64. The groups are the
 //! same whether rows are cached or recomputed, and threads split only the columns, so neither changes a bit.
 
-use ndarray::ArrayViewMut2;
-
 use super::factor::dot;
 use super::run::Run;
-use crate::kernel::{Block, Columns, Gram, MIRRORED_COST, Shape, Window, gather, mirror, pieces};
+use crate::kernel::{Block, Columns, Gram, Shape, Window, fill_square, gather, pieces};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -119,21 +117,10 @@ pub fn write_square<T: Real>(
     stride: usize,
 ) -> Result<()> {
     let Packed { columns, len, shape } = Packed::new(run.job, gram, samples)?;
-    let (job, out) = (shared::<T>(run.job, shape, len * len / 2), &mut out[..len * stride]);
-    let (block, height) =
-        (columns.rows(job.shared_if(false), samples)?, shape.height.next_multiple_of(GROUP));
-    let mirrored = shape.is_symmetric && shape.cost >= MIRRORED_COST;
-    run.work.kernel_values += (len * len) as u64 >> u32::from(mirrored);
-    job.for_each(pieces(0..len, height).zip(out.chunks_mut(height * stride)).rev(), |(rows, out)| {
-        let end = if mirrored { len.min(rows.end.next_multiple_of(shape.strip)) } else { len };
-        pieces(0..end, shape.strip).try_for_each(|columns| {
-            let out = &mut out[columns.start..];
-            block.fill(Window { rows: rows.clone(), columns, out, stride })
-        })
-    })?;
-    if mirrored {
-        mirror(job, ArrayViewMut2::from_shape((len, stride), out).expect("these are whole lines"), PANEL)?;
-    }
+    let (job, height) = (shared::<T>(run.job, shape, len * len / 2), shape.height.next_multiple_of(GROUP));
+    let block = columns.rows(job.shared_if(false), samples)?;
+    run.work.kernel_values +=
+        fill_square(job, &*block, Shape { height, ..shape }, &mut out[..len * stride], stride)? as u64;
     Ok(())
 }
 
