@@ -57,9 +57,11 @@ impl Training<'_> {
     /// Hands each point's coefficient back to its identical members: in turn, each up to its own bound, or in
     /// proportion to their weights where the loss is squared and that is the only optimum.
     fn shares(&self, job: Job, classes: &[usize], (formulation, points, machine): Solved) -> Result<Support> {
-        let members = self.members_where(job, classes, |_, point| machine.coefficients[point] != 0.0)?;
+        let supporting = |point| points.position(point).filter(|&point| machine.coefficients[point] != 0.0);
+        let members = self.members_where(job, classes, |_, point| supporting(point).is_some())?;
         let mut left = job.collect(points.samples.len(), |point| machine.coefficients[point].abs())?;
         let mut share = |(sample, point): (u32, usize)| {
+            let point = supporting(point)?;
             let (whole, weight) = (machine.coefficients[point], self.set.weight(sample as usize));
             if left[point] <= 1e-12 * whole.abs() {
                 return None;
@@ -93,6 +95,7 @@ impl Training<'_> {
         let (mut rng, mut members) = (fastrand::Rng::with_seed(seed), Vec::new());
         for class in self.members(classes) {
             let first = members.len();
+            let class = class.filter_map(|(sample, point)| Some((sample, points.position(point)?)));
             members.extend(class.filter(|&(_, point)| points.weights[point] > 0.0));
             rng.shuffle(&mut members[first..]);
         }

@@ -41,6 +41,8 @@ pub struct Points {
     pub samples: Vec<u32>,
     pub targets: Vec<f64>,
     pub weights: Vec<f64>,
+    /// For a subsample, the points' positions in the whole problem, ascending.
+    pub kept: Option<Vec<u32>>,
 }
 
 /// One trained decision function: (sum of coefficient * kernel) / scale + intercept.
@@ -91,7 +93,7 @@ impl Formulation {
         }
     }
 
-    fn problem(self, job: Job, Points { samples, targets, weights }: &Points) -> Result<Problem> {
+    fn problem(self, job: Job, Points { samples, targets, weights, .. }: &Points) -> Result<Problem> {
         let (len, total) = (samples.len(), job.sum(weights.len(), |point| weights[point])?);
         let positives = targets.partition_point(|&target| target > 0.0);
         // How many variables there are, and where those start that are negative.

@@ -103,8 +103,12 @@ impl Updater {
                 .collect();
             let state = State { b: cells().map(|cell| ledger.coefficients[cell]).collect(), outputs, errors };
             let targets = (0..samples.len()).map(|v| if v < split { 1.0 } else { -1.0 }).collect();
-            let points =
-                Points { weights: gather(members.weights, &samples), samples: samples.clone(), targets };
+            let points = Points {
+                weights: gather(members.weights, &samples),
+                samples: samples.clone(),
+                targets,
+                kept: None,
+            };
             let keys = gather(members.keys, &samples);
             let position = |sample: &u32| {
                 let later = || classes[second].binary_search(sample).ok().map(|v| split + v);

@@ -9,51 +9,54 @@ use crate::kernel::{Grams, gather};
 use crate::runtime::{Job, Result};
 
 impl Formulation {
-    /// As [`Self::train`]. Also returns the points, of which those left out have lost their weight.
+    /// As [`Self::train`]. Also returns the points that the machine is about, which may be a subsample.
     pub(super) fn train_in_time(
         self,
         job: Job,
         grams: &Grams,
-        mut points: Points,
+        points: Points,
         start: Start,
         limits: Limits,
         workspace: &mut Workspace,
     ) -> Result<(Points, Machine)> {
         let (len, mut work) = (points.samples.len(), Work::default());
         let has_nu = !matches!(self, Self::CSvc { .. } | Self::EpsilonSvr { .. });
-        let Some(subsamples) = has_nu.then(|| Subsamples::within(limits, grams, len)).flatten() else {
-            let machine = self.train(job, grams, &points, start, limits, workspace)?;
-            return Ok((points, machine));
-        };
-        // A class that the subsample missed could never be predicted.
-        let holds =
-            |size: usize, point: usize| subsamples.holds(size, point) || point == 0 || point == len - 1;
-        let mut best = vec![0.0; len];
-        let size = subsamples.grow(&mut work, |size, limits| {
-            let kept = job.filter(len, |point| holds(size, point))?;
-            let (samples, targets) = (gather(&points.samples, &kept), gather(&points.targets, &kept));
-            let part = Points { samples, targets, weights: gather(&points.weights, &kept) };
-            let machine = self.train(job, grams, &part, Start::Cold, limits, workspace)?;
-            if machine.stop == Stop::MaxTime {
-                return Ok((machine.work, None));
+        if let Some(subsamples) = has_nu.then(|| Subsamples::within(limits, grams, len)).flatten() {
+            let mut best = None;
+            let has_time = subsamples.grow(&mut work, |size, limits| {
+                // A class that the subsample missed could never be predicted.
+                let kept = job.filter(len, |at| subsamples.holds(size, at) || at == 0 || at == len - 1)?;
+                let part = points.subsample(kept);
+                let machine = self.train(job, grams, &part, Start::Cold, limits, workspace)?;
+                let (work, is_solved) = (machine.work, machine.stop != Stop::MaxTime);
+                if is_solved {
+                    best = Some((part, machine));
+                }
+                Ok((work, is_solved.then_some(0)))
+            })?;
+            if let Some((part, machine)) = best.filter(|_| !has_time) {
+                return Ok((part, Machine { stop: Stop::MaxTime, gap: f64::INFINITY, work, ..machine }));
             }
-            kept.iter().zip(&machine.coefficients).for_each(|(&point, &value)| best[point as usize] = value);
-            Ok((machine.work, Some(machine.coefficients.iter().filter(|&&value| value != 0.0).count())))
-        })?;
+        }
         let limits = Limits { max_steps: limits.max_steps.saturating_sub(work.steps), ..limits };
-        let mut machine = match size {
-            None => self.train(job, grams, &points, start, limits, workspace)?,
-            Some(size) => {
-                job.update(&mut points.weights, |point, weight| *weight *= f64::from(holds(size, point)))?;
-                let (start, limits) = (
-                    Start::Guess { coefficients: &best, bound: self.bound() },
-                    Limits { deadline: None, ..limits },
-                );
-                let machine = self.train(job, grams, &points, start, limits, workspace)?;
-                Machine { stop: Stop::MaxTime, gap: f64::INFINITY, ..machine }
-            }
-        };
+        let mut machine = self.train(job, grams, &points, start, limits, workspace)?;
         machine.work += work;
         Ok((points, machine))
+    }
+}
+
+impl Points {
+    fn subsample(&self, kept: Vec<u32>) -> Self {
+        Self {
+            samples: gather(&self.samples, &kept),
+            targets: gather(&self.targets, &kept),
+            weights: gather(&self.weights, &kept),
+            kept: Some(kept),
+        }
+    }
+
+    /// Where one of the whole problem's points is among these.
+    pub(super) fn position(&self, point: usize) -> Option<usize> {
+        self.kept.as_ref().map_or(Some(point), |kept| kept.binary_search(&(point as u32)).ok())
     }
 }

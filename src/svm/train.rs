@@ -309,7 +309,7 @@ impl<'a> Training<'a> {
         for (sample, point) in repeats.into_iter().flatten() {
             weights[point] += self.set.weight(sample as usize);
         }
-        Ok(Points { samples, targets, weights })
+        Ok(Points { samples, targets, weights, kept: None })
     }
 
     fn solve(

@@ -51,7 +51,7 @@ pub fn solve_in_time(
     Ok(Solution { work, ..modest })
 }
 
-/// Nested random subsamples of a problem's points, each twice the last.
+/// Nested random subsamples of a problem's points, each twice the last, up to half of them.
 pub struct Subsamples {
     ranks: Vec<u32>,
     limits: Limits,
@@ -74,31 +74,32 @@ impl Subsamples {
         (self.ranks[point] as usize) < size
     }
 
-    /// Doubles the size while there is time for it, and for its support vectors' product with all points.
-    /// `solve` returns its work, and its number of support vectors if it converged.
+    /// Doubles the size while there is time for it, and for some rows' product with all points. Returns whether
+    /// there is time for the whole problem.
     ///
-    /// Returns the last size that converged, or None if time would have allowed the whole problem.
+    /// `solve` returns its work and, unless it failed, how many rows that product would have.
     pub fn grow(
         &self,
         work: &mut Work,
         mut solve: impl FnMut(usize, Limits) -> Result<(Work, Option<usize>)>,
-    ) -> Result<Option<usize>> {
+    ) -> Result<bool> {
         let len = self.ranks.len();
-        for size in (0..).map(|doublings| FIRST_SUBSAMPLE << doublings).take_while(|size| 2 * size <= len) {
-            let (started, deadline) = (Instant::now(), (size > FIRST_SUBSAMPLE).then_some(self.deadline));
+        for (turn, halvings) in (1..=(len / FIRST_SUBSAMPLE).ilog2()).rev().enumerate() {
+            let (size, started, deadline) =
+                (len >> halvings, Instant::now(), (turn > 0).then_some(self.deadline));
             let max_steps = self.limits.max_steps.saturating_sub(work.steps);
             let (spent, support) =
                 solve(size, Limits { report_rounds: false, max_steps, deadline, ..self.limits })?;
             *work += spent;
-            let Some(support) = support else { return Ok(Some(FIRST_SUBSAMPLE.max(size / 2))) };
+            let Some(support) = support else { return Ok(false) };
             // Twice the samples take about five times as long, and may have twice the support vectors.
             let passes = 2.0 * support as f64 * len as f64 / spent.kernel_values.max(1) as f64;
             let product = passes.min(len as f64 / size as f64);
             if started.elapsed().as_secs_f64() * (5.0 + product / 2.0) > seconds_until(self.deadline) {
-                return Ok(Some(size));
+                return Ok(false);
             }
         }
-        Ok(None)
+        Ok(true)
     }
 }
 
