@@ -1,5 +1,7 @@
 //! The kernel matrix of a training set, as a solver sees it: any rows against any columns, on demand.
 
+use std::sync::Arc;
+
 use super::evaluator::{ColumnSide, Evaluator, Plan, RowSide};
 use super::leaf::Window;
 use super::{Kernel, Precision, all, check_gram_matrix};
@@ -75,7 +77,7 @@ pub struct Grams<'a> {
 pub struct Single<'a> {
     pub gram: Box<dyn Gram<f32> + 'a>,
     /// One per sample.
-    pub precisions: Vec<Precision>,
+    pub precisions: Arc<Vec<Precision>>,
 }
 
 impl<'a> Grams<'a> {
@@ -107,7 +109,10 @@ impl<'a> Grams<'a> {
         let double: Box<dyn Gram<f64>> = Box::new(Given::Matrix(matrix));
         let single = (wants_single(double.shape()) && SINGLE_RANGE.contains(&largest)).then(|| {
             let precision = Precision { magnitude: largest.sqrt(), roughness: <f32 as Real>::ROUNDING };
-            Single { gram: Box::new(Given::Matrix(matrix)), precisions: vec![precision; matrix.n_rows()] }
+            Single {
+                gram: Box::new(Given::Matrix(matrix)),
+                precisions: vec![precision; matrix.n_rows()].into(),
+            }
         });
         Ok(Self { double, single, centre: None })
     }
@@ -125,7 +130,7 @@ impl<'a> Single<'a> {
         let capped = |roughness: f64| if roughness <= WORST_ROUGHNESS { roughness } else { f64::INFINITY };
         let usable = job.sum(len, |row| capped(precisions[row].roughness))? <= MEAN_ROUGHNESS * len as f64;
         let gram = Box::new(Computed { evaluator, samples, store: Some(store), is_linear: false });
-        Ok(usable.then_some(Self { gram, precisions }))
+        Ok(usable.then_some(Self { gram, precisions: precisions.into() }))
     }
 }
 

@@ -4,11 +4,13 @@
 //! encodes samples in the cheapest form that is accurate enough and fills blocks of kernel values.
 //! [`matrix`], [`Expansion`] and [`Gram`] are its three users.
 
+mod bands;
 mod encoding;
 mod evaluator;
 mod expansion;
 mod function;
 mod gram;
+mod grouped;
 mod leaf;
 mod local;
 mod maps;
@@ -23,15 +25,17 @@ mod triangle;
 use crate::runtime::Job;
 pub use crate::runtime::pieces;
 
+pub use bands::Bands;
 pub use evaluator::{Evaluator, Plan};
 pub use expansion::{Expansion, Segment, band};
 pub use function::{Formula, Kernel, Leaf, Precision};
 pub use gram::{Block, Callback, Columns, Gram, Grams, Shape, Single};
+pub use grouped::Grouped;
 pub use leaf::Window;
 pub use local::Locality;
 pub use maps::{Map, Rule};
 pub use pairwise::matrix;
-pub use symmetry::{check_gram_matrix, fill_square};
+pub use symmetry::check_gram_matrix;
 pub use triangle::Triangle;
 
 /// `0..len` as sample numbers.

@@ -2,7 +2,7 @@
 
 use ndarray::ArrayViewMut2;
 
-use super::{Block, Shape, Window, pieces};
+use super::pieces;
 use crate::matrix::{Samples, Storage};
 use crate::runtime::{Error, Job, Result};
 use crate::simd::prelude::*;
@@ -14,33 +14,6 @@ use crate::{ensure, vectorized};
 const ASYMMETRY: f64 = 1e-4;
 /// Cheaper values are computed twice sooner than they are mirrored.
 pub const MIRRORED_COST: usize = 64;
-
-/// Writes a block whose rows are its columns to `out`, a row every `stride` values, in bands of the shape's height.
-/// Returns about how many values were computed.
-pub fn fill_square<T: Real>(
-    job: Job,
-    block: &dyn Block<T>,
-    shape: Shape,
-    out: &mut [T],
-    stride: usize,
-) -> Result<usize> {
-    let (len, mirrored) = (out.len() / stride, shape.is_symmetric && shape.cost >= MIRRORED_COST);
-    job.for_each(
-        pieces(0..len, shape.height).zip(out.chunks_mut(shape.height * stride)).rev(),
-        |(rows, out)| {
-            let end = if mirrored { len.min(rows.end.next_multiple_of(shape.strip)) } else { len };
-            pieces(0..end, shape.strip).try_for_each(|columns| {
-                let out = &mut out[columns.start..];
-                job.check()?;
-                block.fill(Window { rows: rows.clone(), columns, out, stride })
-            })
-        },
-    )?;
-    if mirrored {
-        mirror(job, ArrayViewMut2::from_shape((len, stride), out).expect("these are whole lines"), PANEL)?;
-    }
-    Ok((len * len) >> u32::from(mirrored))
-}
 
 /// Refuses a matrix unless it is dense, square, finite and symmetric. Returns its largest magnitude.
 pub fn check_gram_matrix(job: Job, matrix: Samples) -> Result<f64> {

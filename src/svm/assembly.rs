@@ -10,6 +10,7 @@ use super::model::Coefficients;
 use super::probability::Sigmoid;
 use super::solver::{Limits, Stop, Workspace};
 use super::train::{Fit, Outcome, Source, Training};
+use crate::kernel::Grams;
 use crate::runtime::{Job, Result};
 
 const FOLDS: usize = 5;
@@ -33,7 +34,7 @@ impl Training<'_> {
     pub fn finish(
         &self,
         job: Job,
-        index: usize,
+        (index, grams): (usize, &Grams),
         solved: Solved,
         limits: Limits,
         workspace: &mut Workspace,
@@ -46,7 +47,8 @@ impl Training<'_> {
             .probability_seed
             .filter(|_| formulation.is_classifier())
             .map(|seed| seed.wrapping_add(index as u64));
-        let calibration = seed.map(|seed| self.calibrate(job, classes, solved, seed, limits, workspace));
+        let calibration =
+            seed.map(|seed| self.calibrate(job, (classes, grams), solved, seed, limits, workspace));
         let (sigmoid, timed_out) = calibration.transpose()?.unzip();
         if stop == Stop::Converged && timed_out == Some(true) {
             outcome.stop = Stop::MaxTime;
@@ -83,7 +85,7 @@ impl Training<'_> {
     fn calibrate(
         &self,
         job: Job,
-        classes: &[usize],
+        (classes, grams): (&[usize], &Grams),
         (formulation, points, full): Solved,
         seed: u64,
         limits: Limits,
@@ -110,7 +112,7 @@ impl Training<'_> {
                 weights[point] += self.set.weight(sample as usize);
             }
             let points = Points { weights, ..points.clone() };
-            formulation.train(job, &self.grams, &points, Start::From(full), limits, workspace)
+            formulation.train(job, grams, &points, Start::From(full), limits, workspace)
         });
         let folds = folds.collect::<Result<Vec<_>>>()?;
         let decisions: Vec<f64> = members

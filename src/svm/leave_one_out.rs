@@ -33,7 +33,13 @@ pub fn leave_one_out(
     for (pair, classes) in training.problems.iter().enumerate() {
         let points = training.points(job, classes)?;
         let full = formulation.train(job, grams, &points, Start::Cold, limits, &mut workspace)?;
-        pairs.push(training.finish(job, pair, (formulation, &points, &full), limits, &mut workspace)?);
+        pairs.push(training.finish(
+            job,
+            (pair, &training.grams),
+            (formulation, &points, &full),
+            limits,
+            &mut workspace,
+        )?);
         let (needs_refit, mut cases) = (doubt(formulation, &points, &full, signs_only), Vec::new());
         for (sample, point) in training.members(classes).flatten() {
             let left = points.weights[point] - set.weight(sample as usize);

@@ -1,6 +1,7 @@
 //! Support vector machines: five formulations of one dual problem, and the models that they give.
 
 mod assembly;
+mod class_blocks;
 mod classes;
 mod formulation;
 mod incremental;
@@ -9,6 +10,7 @@ mod model;
 mod path;
 mod probability;
 mod radius;
+mod schedule;
 pub mod solver;
 mod storing;
 mod subsample;

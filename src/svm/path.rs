@@ -44,7 +44,7 @@ pub fn train_path(
                 let machine = formulation.train(job, &training.grams, &points, start, limits, workspace)?;
                 pairs.push(training.finish(
                     job,
-                    index,
+                    (index, &training.grams),
                     (formulation, &points, &machine),
                     limits,
                     workspace,

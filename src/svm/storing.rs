@@ -5,9 +5,9 @@ use crate::kernel::{Grams, Shape};
 use crate::runtime::{Job, Result, joined};
 
 /// Costs are in vector instructions per vector of values. Reading a stored value takes about this much.
-const READING: usize = 32;
+pub(super) const READING: usize = 32;
 /// The most samples whose matrix is stored for a single fit: 32 MB.
-const MOST_FOR_ONE_FIT: usize = 2048;
+pub(super) const MOST_FOR_ONE_FIT: usize = 2048;
 
 /// What many solves on one matrix are for.
 #[derive(Clone, Copy)]

@@ -1,19 +1,18 @@
 //! A whole fit: one machine, or one for each pair of classes.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use ndarray::ArrayView2;
 
-use super::assembly::{Pair, Support};
 use super::classes::{Class, classes};
-use super::formulation::{Formulation, Points, Start};
+use super::formulation::{Formulation, Points};
 use super::model::Coefficients;
-use super::solver::{Limits, Policy, Stop, Work, Workspace};
-use super::{coefficient_row, pairs};
+use super::pairs;
+use super::schedule::solve_all;
+use super::solver::{Limits, Policy, Stop, Work};
 use crate::kernel::{Callback, Grams, Kernel, Shape};
 use crate::matrix::Samples;
-use crate::runtime::{Flow, Job, Progress, Result, joined, leave_room};
+use crate::runtime::{Job, Result, joined, leave_room};
 
 /// Up to this many distinct samples are solved in float64, to rounding error.
 const SMALL: usize = 256;
@@ -114,13 +113,6 @@ pub struct Outcome {
     pub work: Work,
 }
 
-impl Outcome {
-    /// A subsample's model has no gap on the whole problem, and is no point from which to go on.
-    fn can_resume(&self) -> bool {
-        self.stop == Stop::MaxTime && self.gap.is_finite()
-    }
-}
-
 pub struct Fit {
     /// By class, then by row.
     pub support: Vec<u32>,
@@ -140,7 +132,7 @@ pub(super) struct Training<'a> {
 
 pub fn train(job: Job, set: &TrainingSet, settings: Settings, warm: Option<WarmStart>) -> Result<Fit> {
     let training = Training::new(job, set, settings)?;
-    training.assemble(job, training.solve_all(job, warm)?)
+    training.assemble(job, solve_all(job, &training, warm)?)
 }
 
 impl<'a> Source<'a> {
@@ -180,85 +172,6 @@ impl<'a> Training<'a> {
         let grams =
             set.source.grams_for(job, &samples, settings.formulation.sums_to_zero(), limits.polish)?;
         Ok(Self { set, settings, grams, classes, problems, limits })
-    }
-
-    /// Pairs run side by side, and threads that run out of pairs join in on the last ones.
-    ///
-    /// Under a time limit each pair first gets a fair share, so that none goes untrained, and those that need
-    /// more resume with what is left.
-    fn solve_all(&self, job: Job, warm: Option<WarmStart>) -> Result<Vec<Pair>> {
-        let problems = &self.problems;
-        let mut position_of = vec![u32::MAX; if warm.is_some() { self.set.targets.len() } else { 0 }];
-        for (position, &sample) in (0..).zip(warm.as_ref().map_or(&[][..], |warm| warm.support)) {
-            position_of.get_mut(sample as usize).into_iter().for_each(|slot| *slot = position);
-        }
-        let warm_support = |classes: &[usize]| {
-            let coefficients = warm.as_ref()?.coefficients;
-            let support = classes.iter().zip(classes.iter().rev()).map(|(&class, &other)| {
-                let row = coefficient_row(class, other);
-                let known = |&sample: &u32| {
-                    Some((sample, *coefficients.get((row, position_of[sample as usize] as usize))?))
-                };
-                self.classes[class]
-                    .members
-                    .iter()
-                    .filter_map(known)
-                    .filter(|known| known.1.is_finite())
-                    .collect()
-            });
-            Some((support.collect(), warm.as_ref()?.bound))
-        };
-        let (finished, stopped) = (AtomicUsize::new(0), AtomicBool::new(false));
-        let mut solved: Vec<Option<Pair>> = problems.iter().map(|_| None).collect();
-        loop {
-            let is_pending = |pair: &Option<Pair>| pair.as_ref().is_none_or(|pair| pair.outcome.can_resume());
-            let pending: Vec<_> =
-                solved.iter_mut().enumerate().filter(|(_, pair)| is_pending(pair)).collect();
-            let count = pending.len();
-            job.for_each_with(
-                pending.into_iter().enumerate(),
-                Workspace::default,
-                |workspace, (turn, (index, slot))| {
-                    let (now, share) =
-                        (Instant::now(), (job.threads() as f64 / (count - turn) as f64).min(1.0));
-                    let deadline = self
-                        .limits
-                        .deadline
-                        .map(|deadline| now + deadline.saturating_duration_since(now).mul_f64(share));
-                    let deadline = if stopped.load(Relaxed) { Some(now) } else { deadline };
-                    let (guess, earlier) = match slot.take() {
-                        Some(pair) => {
-                            (Some((pair.support, self.settings.formulation.bound())), pair.outcome.work)
-                        }
-                        None => (warm_support(&problems[index]), Work::default()),
-                    };
-                    let limits = Limits {
-                        deadline,
-                        max_steps: self.limits.max_steps.saturating_sub(earlier.steps),
-                        ..self.limits
-                    };
-                    let pair = slot.insert(self.solve(job, index, guess, limits, workspace)?);
-                    pair.outcome.work += earlier;
-                    if stopped.load(Relaxed) && pair.outcome.stop == Stop::MaxTime {
-                        pair.outcome.stop = Stop::Callback;
-                    } else if pair.outcome.stop != Stop::MaxTime && !stopped.load(Relaxed) {
-                        let fraction = (finished.fetch_add(1, Relaxed) + 1) as f64 / problems.len() as f64;
-                        let progress = Progress { step: "pair", fraction, value: pair.outcome.gap };
-                        stopped.fetch_or(
-                            pair.outcome.stop == Stop::Callback || job.report(progress)? == Flow::Stop,
-                            Relaxed,
-                        );
-                    }
-                    Ok(())
-                },
-            )?;
-            if !solved.iter().any(is_pending)
-                || stopped.load(Relaxed)
-                || self.limits.deadline.is_none_or(|deadline| Instant::now() >= deadline)
-            {
-                return Ok(solved.into_iter().flatten().collect());
-            }
-        }
     }
 
     /// Each member of the classes with the position of its point, class after class.
@@ -310,34 +223,5 @@ impl<'a> Training<'a> {
             weights[point] += self.set.weight(sample as usize);
         }
         Ok(Points { samples, targets, weights, kept: None })
-    }
-
-    fn solve(
-        &self,
-        job: Job,
-        index: usize,
-        guess: Option<(Support, f64)>,
-        limits: Limits,
-        workspace: &mut Workspace,
-    ) -> Result<Pair> {
-        let (formulation, classes) = (self.settings.formulation, &self.problems[index]);
-        let points = self.points(job, classes)?;
-        let guess = guess.map(|(guess, bound)| {
-            let mut coefficients = vec![0.0; points.samples.len()];
-            for (members, known) in self.members(classes).zip(guess) {
-                let mut known = known.iter().peekable();
-                members.for_each(|(sample, point)| {
-                    coefficients[point] +=
-                        known.next_if(|known| known.0 == sample).map_or(0.0, |known| known.1)
-                });
-            }
-            (coefficients, bound)
-        });
-        let start = guess
-            .as_ref()
-            .map_or(Start::Cold, |(coefficients, bound)| Start::Guess { coefficients, bound: *bound });
-        let (points, machine) =
-            formulation.train_in_time(job, &self.grams, points, start, limits, workspace)?;
-        self.finish(job, index, (formulation, &points, &machine), limits, workspace)
     }
 }

@@ -69,7 +69,8 @@ def test_a_nu_form_without_time_for_its_first_gradient_fits_a_subsample(model):
     flipped = y ^ (np.random.default_rng(0).random(len(y)) < 0.1)
     with pytest.warns(ConvergenceWarning, match="max_time.*random subsample"):
         model = clone(model).set_params(max_time=1e-9).fit(X, flipped)
-    assert model._kernel_values < len(X) ** 2 / 20 and model.kkt_gap_[0] == np.inf
+    # The rows that were left out are never visited.
+    assert model._kernel_values < len(X) * len(model.support_) / 4 and model.kkt_gap_[0] == np.inf
     if isinstance(model, OneClassSVM):
         assert_allclose(np.mean(model.predict(X) < 0), model.nu, atol=0.07)
     else:

@@ -74,6 +74,25 @@ def test_text_is_certified(kernel, spacing):
     assert_certified(SVC(kernel=kernel, gamma=0.3).fit(X, y), words, y)
 
 
+def uneven_classes(n_features, density=1.0):
+    """Of which most rows are support vectors. Their sizes lie around the width of a panel."""
+    sizes = [63, 130, 64, 1, 65, 200, 128]
+    X, y = blobs(sum(sizes), n_features)[0], np.repeat(np.arange(len(sizes)), sizes)
+    return X * (np.random.default_rng(0).random(X.shape) < density), np.random.default_rng(0).permutation(y)
+
+
+@pytest.mark.simd
+@pytest.mark.parametrize(
+    "model",
+    [SVC(C=10), SVC(kernel="poly", coef0=1), SVC(loss="squared_hinge"), SVC(kernel=k.Laplacian(0.01))],
+    ids=repr,
+)
+@pytest.mark.parametrize(("n_features", "density"), [(150, 1), (3000, 0.01)])
+def test_pairs_that_share_their_classes_blocks_are_certified(model, n_features, density):
+    X, y = uneven_classes(n_features, density)
+    assert_certified(clone(model).fit(X, y), X, y)
+
+
 def test_a_case_worked_by_hand():
     model = SVC(kernel="linear", C=np.inf).fit([[0.0], [4.0], [9.0]], [0, 1, 1])
     assert_allclose([*model.coef_[0], *model.intercept_], [0.5, -1])
@@ -137,6 +156,8 @@ def assert_same_bits(first, second):
     [
         (SVC(C=10), *blobs(5000, 4)),
         (SVC(probability=True, random_state=0), *blobs(1500, 80, n_classes=4)),
+        (SVC(probability=True, random_state=0), *uneven_classes(150)),
+        (SVC(C=10), *uneven_classes(3000, 0.01)),
         (NuSVR(), *wave(1200, 70)),
         (SVC(kernel="linear"), *blobs(2000, 10)),
         (SVC(C=10), *blobs(3000, 70, spread=2)),

@@ -5,7 +5,7 @@
 
 use super::factor::dot;
 use super::run::Run;
-use crate::kernel::{Block, Columns, Gram, Shape, Window, fill_square, gather, pieces};
+use crate::kernel::{Bands, Block, Columns, Gram, Shape, Window, gather, pieces};
 use crate::matrix::Buffer;
 use crate::runtime::{Job, Result};
 use crate::simd::prelude::*;
@@ -117,10 +117,9 @@ pub fn write_square<T: Real>(
     stride: usize,
 ) -> Result<()> {
     let Packed { columns, len, shape } = Packed::new(run.job, gram, samples)?;
-    let (job, height) = (shared::<T>(run.job, shape, len * len / 2), shape.height.next_multiple_of(GROUP));
-    let block = columns.rows(job.shared_if(false), samples)?;
-    run.work.kernel_values +=
-        fill_square(job, &*block, Shape { height, ..shape }, &mut out[..len * stride], stride)? as u64;
+    let (job, bands) =
+        (shared::<T>(run.job, shape, len * len / 2), Bands { columns: &*columns, len, shape, step: GROUP });
+    run.work.kernel_values += bands.fill_square(job, samples, out, stride)? as u64;
     Ok(())
 }
 
