@@ -74,6 +74,18 @@ def test_text_is_certified(kernel, spacing):
     assert_certified(SVC(kernel=kernel, gamma=0.3).fit(X, y), words, y)
 
 
+@pytest.mark.simd
+@pytest.mark.parametrize("model", [SVR(C=100, gamma=1), NuSVR(C=100, gamma=1, nu=0.7)], ids=repr)
+def test_thousands_of_coupled_free_variables_are_certified(model):
+    X, y = wave(4000, 5)
+    alone, shared = (clone(model).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert np.sum(abs(shared.dual_coef_) < model.C) > 2500
+    # Working sets alone take 500,000 steps.
+    assert isinstance(model, NuSVR) or shared.n_iter_ < 250_000
+    assert_certified(shared, X, y)
+    assert_same_bits(alone, shared)
+
+
 def uneven_classes(n_features, density=1.0):
     """Of which most rows are support vectors. Their sizes lie around the width of a panel."""
     sizes = [63, 130, 64, 1, 65, 200, 128]

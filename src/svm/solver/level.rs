@@ -2,6 +2,7 @@
 //! if the part is too large for one, and applies the net change to every g in one product.
 
 use super::dense::{self, Square};
+use super::momentum::Momentum;
 use super::problem::merged;
 use super::rows::KernelRows;
 use super::run::Run;
@@ -36,6 +37,8 @@ pub struct Level<'a, T> {
     pub square: &'a mut Buffer<u8>,
     /// How much the objective has fallen.
     gain: f64,
+    /// None for the whole problem, whose bounds on the errors in g would not hold.
+    momentum: Option<Momentum>,
 }
 
 /// What a level is asked to do.
@@ -47,7 +50,7 @@ pub enum Goal<'a> {
 }
 
 /// Some variables, ascending, and their new values.
-type Change = (Vec<u32>, Vec<f64>);
+pub type Change = (Vec<u32>, Vec<f64>);
 
 /// Counts rounds in which neither the gap nor the objective gets anywhere.
 struct Patience {
@@ -81,6 +84,7 @@ impl<'a, T: Real> Level<'a, T> {
             working: Vec::new(),
             square,
             gain: 0.0,
+            momentum: None,
         })
     }
 
@@ -174,17 +178,48 @@ impl<'a, T: Real> Level<'a, T> {
                 return self.solve_smaller_level(run, members, target.max(WORST_SHARE * gap));
             }
         }
+        self.improve_by_set(run, scan, target, sizes)
+    }
+
+    fn improve_by_set(&mut self, run: &mut Run, scan: &Scan, target: f64, sizes: Sizes) -> Result<Change> {
+        let is_beyond = |sets: usize| !sizes.cached && sizes.free > sets * sizes.set;
+        if let Some(momentum) = self.momentum.as_mut().filter(|_| is_beyond(1)) {
+            if momentum.visits >= sizes.free
+                && let Some((gain, repair)) = momentum.push(&mut self.variables)
+            {
+                (self.gain, self.freedom) = (self.gain + gain, Freedom::of(run.job, &self.variables)?);
+                return Ok(repair);
+            }
+            momentum.visits += sizes.set;
+        }
         let mut kept = std::mem::take(&mut self.working);
         kept.retain(|&member| self.variables.is_free(member as usize));
         // Variables that are hardly coupled settle at once, and keeping them would only crowd out violators.
-        let most_kept = if sizes.cached { sizes.set / 4 } else { sizes.set * 3 / 4 };
+        let most_kept = if sizes.cached || is_beyond(2) { sizes.set / 4 } else { sizes.set * 3 / 4 };
         if kept.len() > most_kept {
             fastrand::Rng::with_seed(run.work.rounds).shuffle(&mut kept);
             kept.truncate(most_kept);
         }
+        if is_beyond(2) {
+            kept = union(kept, self.neighbourhood(run, scan, sizes.set / 2)?);
+        }
         let worst = scan.worst(run.job, sizes.set - kept.len(), target)?;
         self.working = union(kept, worst);
         self.solve_set(run, self.working.clone(), target, SET_SHARE)
+    }
+
+    /// The free variables nearest to the worst of them. Near samples are coupled most, and settle only together.
+    fn neighbourhood(&mut self, run: &mut Run, scan: &Scan, count: usize) -> Result<Vec<u32>> {
+        let (variables, free, middles) =
+            (&self.variables, self.freedom.free(), scan.extremes.map(Extremes::middle));
+        let violation = |v: u32| (variables.g[v as usize] - middles[variables.group_of(v as usize)]).abs();
+        let worst = free.iter().copied().max_by(|&a, &b| violation(a).total_cmp(&violation(b)));
+        let mut distances = vec![0.0; self.rows.samples.len()];
+        self.rows.subtract(run, &gather(&variables.column, worst.as_slice()), &[1.0], &mut distances)?;
+        let mut ranked =
+            Vec::from_iter(free.iter().map(|&v| (distances[variables.column[v as usize] as usize], v)));
+        ranked.select_nth_unstable_by(count, |a, b| a.0.total_cmp(&b.0));
+        Ok(ranked[..count].iter().map(|&(_, v)| v).collect())
     }
 
     fn improve_by_policy(&mut self, run: &mut Run, scan: &Scan, target: f64) -> Result<Change> {
@@ -234,8 +269,15 @@ impl<'a, T: Real> Level<'a, T> {
         let likely = union(gather(&variables.column, &freedom.free()), Vec::new());
         let repayment = (self.variables.len() / variables.len()).min(8) as u32;
         let rows = self.rows.subset(job, &kept, &likely)?;
-        let mut smaller =
-            Level { variables, rows, freedom, working: Vec::new(), square: self.square, gain: 0.0 };
+        let mut smaller = Level {
+            variables,
+            rows,
+            freedom,
+            working: Vec::new(),
+            square: self.square,
+            gain: 0.0,
+            momentum: Some(Momentum::default()),
+        };
         // Applying its change here can take several times as long as finding it, and must fit the time too.
         run.with_share_of_time(1 + repayment, |run| smaller.solve(run, None, Goal::Gap(target)))?;
         let (after, touched) = (std::mem::take(&mut smaller.variables.b), smaller.rows.cache_touched());

@@ -16,6 +16,7 @@ mod certificate;
 mod dense;
 mod factor;
 mod level;
+mod momentum;
 mod newton;
 mod path;
 mod policy;
