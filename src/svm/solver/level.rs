@@ -27,6 +27,8 @@ const _: () = assert!(LARGEST_SET <= 1 << TAG_BITS);
 const SET_SHARE: f64 = 0.3;
 const WORST_SHARE: f64 = 0.4;
 const ACTIVE_SHARE: f64 = 0.02;
+/// Sweeps over its free variables after which the whole problem turns to a level with momentum.
+const PLAIN_SWEEPS: usize = 3;
 
 pub struct Level<'a, T> {
     pub variables: Variables,
@@ -37,8 +39,8 @@ pub struct Level<'a, T> {
     pub square: &'a mut Buffer<u8>,
     /// How much the objective has fallen.
     gain: f64,
-    /// None for the whole problem, whose bounds on the errors in g would not hold.
-    momentum: Option<Momentum>,
+    is_whole: bool,
+    momentum: Momentum,
 }
 
 /// What a level is asked to do.
@@ -84,7 +86,8 @@ impl<'a, T: Real> Level<'a, T> {
             working: Vec::new(),
             square,
             gain: 0.0,
-            momentum: None,
+            is_whole: true,
+            momentum: Momentum::default(),
         })
     }
 
@@ -183,14 +186,20 @@ impl<'a, T: Real> Level<'a, T> {
 
     fn improve_by_set(&mut self, run: &mut Run, scan: &Scan, target: f64, sizes: Sizes) -> Result<Change> {
         let is_beyond = |sets: usize| !sizes.cached && sizes.free > sets * sizes.set;
-        if let Some(momentum) = self.momentum.as_mut().filter(|_| is_beyond(1)) {
-            if momentum.visits >= sizes.free
-                && let Some((gain, repair)) = momentum.push(&mut self.variables)
+        if is_beyond(1) {
+            self.momentum.visits += sizes.set;
+            if self.is_whole && self.momentum.visits >= PLAIN_SWEEPS * sizes.free {
+                // Momentum would void the bounds on the errors in g. A smaller level's g is thrown away.
+                self.momentum.visits = 0;
+                let target = target.max(ACTIVE_SHARE * Extremes::gap(scan.extremes));
+                return self.solve_smaller_level(run, all(self.variables.len()), target);
+            } else if !self.is_whole
+                && self.momentum.visits >= sizes.free + sizes.set
+                && let Some((gain, repair)) = self.momentum.push(&mut self.variables)
             {
                 (self.gain, self.freedom) = (self.gain + gain, Freedom::of(run.job, &self.variables)?);
                 return Ok(repair);
             }
-            momentum.visits += sizes.set;
         }
         let mut kept = std::mem::take(&mut self.working);
         kept.retain(|&member| self.variables.is_free(member as usize));
@@ -276,7 +285,8 @@ impl<'a, T: Real> Level<'a, T> {
             working: Vec::new(),
             square: self.square,
             gain: 0.0,
-            momentum: Some(Momentum::default()),
+            is_whole: false,
+            momentum: Momentum::default(),
         };
         // Applying its change here can take several times as long as finding it, and must fit the time too.
         run.with_share_of_time(1 + repayment, |run| smaller.solve(run, None, Goal::Gap(target)))?;
