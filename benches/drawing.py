@@ -25,7 +25,7 @@ def between(rng, least, most):
 def table(rng, causes, features):
     """Skewed measurements, counts and flags, which depend on the causes."""
     X = scale(causes @ rng.normal(size=(CAUSES, features))) + 0.3 * rng.normal(size=(len(causes), features))
-    kinds = [X, np.exp(X / 2), rng.poisson(np.exp(X)), X > rng.uniform(0, 2, features)]
+    kinds = [X, np.exp(X / 2), rng.poisson(np.exp(X)), rng.uniform(0, 2, features) < X]
     return scale(np.choose(rng.integers(len(kinds), size=features), kinds))
 
 

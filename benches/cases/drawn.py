@@ -3,10 +3,9 @@
 from functools import partial
 
 import numpy as np
+from cases import neighbors, neural_network, svm
 from drawing import PROBLEMS, between, words
 from table import Case
-
-from cases import neighbors, neural_network, svm
 
 
 def cases(name, problem):

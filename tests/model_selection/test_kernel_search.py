@@ -1,5 +1,7 @@
+import itertools
 import pickle
 import signal
+import sys
 import threading
 import time
 
@@ -120,9 +122,37 @@ def test_ctrl_c_keeps_what_was_found():
     assert search.best_estimator_.C == 2 and search.stop_reason_ == "interrupted"
 
 
+@pytest.mark.parametrize("calls_between", range(4))
+def test_a_second_ctrl_c_during_the_clean_up_leaves_no_worker_running(calls_between):
+    calls, threads = itertools.count(), set(threading.enumerate())
+
+    def second(frame, event, argument):
+        if event == "call" and next(calls) == calls_between:
+            raise KeyboardInterrupt
+
+    def first(number, frame):
+        sys.setprofile(second)
+        raise KeyboardInterrupt
+
+    # Its fits would take minutes.
+    search = ms.GridSearchCV(SVC(gamma=0.0003), {"C": [1e7]}, n_jobs=2)
+    (X, y), usual = blobs(15_000, 10, spread=9), signal.signal(signal.SIGINT, first)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
+            search.fit(X, y)
+    finally:
+        sys.setprofile(None)
+        signal.signal(signal.SIGINT, usual)
+    started = set(threading.enumerate()) - threads
+    for thread in started:
+        thread.join(10)
+    assert next(calls) > calls_between and not any(thread.is_alive() for thread in started)
+
+
 def test_ctrl_c_and_max_time_stop_the_workers():
     (X, y), threads = blobs(15_000, 10, spread=9), threading.active_count()
-    search, start = ms.KernelSearch(SVC(gamma=0.003), {"C": [1e7]}), time.monotonic()
+    search, start = ms.KernelSearch(SVC(gamma=0.0003), {"C": [1e7]}), time.monotonic()
     timer = threading.Timer(0.2, signal.raise_signal, [signal.SIGINT])
     timer.start()
     with pytest.raises(KeyboardInterrupt):
@@ -130,7 +160,7 @@ def test_ctrl_c_and_max_time_stop_the_workers():
     timer.join()
     with pytest.raises(ValueError, match="max_time"):
         search.set_params(max_time=0.2).fit(X, y)
-    # Either search would take hours.
+    # Either search would take minutes.
     assert time.monotonic() - start < 60 and threading.active_count() <= threads
 
 

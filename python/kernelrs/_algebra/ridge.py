@@ -2,7 +2,7 @@
 
 import contextlib
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -31,11 +31,16 @@ def multiply(left: Doubles, right: Doubles) -> Doubles:
     return product
 
 
+def refuse_lost_samples(load: float, widest: float, groups: Iterable[Doubles]) -> None:
+    """Fails if `load` is over `widest` times the usual weight in any group of samples."""
+    if load > widest * min(np.median(weights[weights > 0]) for weights in groups if weights.any()):
+        raise ValueError("Some sample weights are so large that the other samples are lost in rounding.")
+
+
 def resolvable(ridge: float, least: float, weights: Doubles) -> float:
     """The ridge, raised to the rounding in the kernel's values, below which noise would be fitted."""
     if ridge < least:
-        if weights.mean() > _WEIGHT_SPREAD * np.median(weights[weights > 0]):
-            raise ValueError("Some sample weights are so large that the other samples are lost in rounding.")
+        refuse_lost_samples(weights.mean(), _WEIGHT_SPREAD, [weights])
         message = f"Rounding in the kernel limits C to about {1 / least:.1e}. Scale the data, or lower C."
         warnings.warn(message, LinAlgWarning, stacklevel=2)
     return max(ridge, least)

@@ -16,7 +16,7 @@ from kernelrs import _core
 from kernelrs import _parameters as rules
 from kernelrs._algebra.basis import BasisRidge
 from kernelrs._algebra.model import KernelModel, OneAgainstRest
-from kernelrs._algebra.ridge import factorise, squarable
+from kernelrs._algebra.ridge import factorise, refuse_lost_samples, squarable
 from kernelrs._algebra.scores import SignedTargets, class_labels
 from kernelrs._labels import class_totals
 from kernelrs._memory import require_square_matrices
@@ -141,13 +141,6 @@ class _Problem(NamedTuple):
         return lengths
 
 
-def _refuse_lost_samples(total: float, labels: NDArray[np.intp], weights: Doubles, costs: Doubles) -> None:
-    if total > _WIDEST_COSTS:
-        classes = (cost * weights[labels == label] for label, cost in enumerate(costs))
-        if total > _WIDEST_COSTS * min(np.median(own[own > 0]) for own in classes if own.any()):
-            raise ValueError("Some weights are so large that the other samples are lost in rounding.")
-
-
 def _least_squares(sums: Doubles) -> Doubles:
     return factorise(squarable(sums)[:, :-1].copy(), 1.0).times(sums[:, -1:])[:, 0]
 
@@ -223,7 +216,9 @@ class ReducedSVC(OneAgainstRest):
             self._choose_support(X, labels, weights)
             require_square_matrices(len(self.support_), 4, "Use a smaller basis (n_basis).")
             costs, threads = self.C * self.class_weight_, thread_count(self.n_jobs)
-            _refuse_lost_samples(float(totals @ costs), labels, weights, costs)
+            if (total := float(totals @ costs)) > _WIDEST_COSTS:
+                by_class = (cost * weights[labels == label] for label, cost in enumerate(costs))
+                refuse_lost_samples(total, _WIDEST_COSTS, by_class)
             tol = self.tol if len(labels) > _SMALL else min(self.tol, 1e-14)
             problem = _Problem(self._bound(), X, labels, weights, costs, threads)
             u, self.objective_, self.n_iter_, converged = problem.solve(tol, self.max_iter)
