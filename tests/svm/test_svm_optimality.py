@@ -86,6 +86,14 @@ def test_thousands_of_coupled_free_variables_are_certified(model):
     assert_same_bits(alone, shared)
 
 
+def test_a_slow_descent_with_most_variables_free_is_no_stall():
+    X, y = blobs(6000, 10, spread=9)
+    model = SVC(gamma=0.001, C=1e7).fit(X, y)
+    gaps, objectives = gaps_and_objectives(model, model.kernel_, X, y)
+    assert gaps <= model.tol
+    assert_allclose(objectives, -4768824.7, rtol=1e-6)
+
+
 def uneven_classes(n_features, density=1.0):
     """Of which most rows are support vectors. Their sizes lie around the width of a panel."""
     sizes = [63, 130, 64, 1, 65, 200, 128]
