@@ -75,8 +75,9 @@ def test_text_is_certified(kernel, spacing):
 
 
 @pytest.mark.simd
-@pytest.mark.parametrize("model", [SVR(C=100, gamma=1), NuSVR(C=100, gamma=1, nu=0.7)], ids=repr)
+@pytest.mark.parametrize("model", [SVR(C=100, gamma=1), NuSVR(C=100, gamma=1, nu=0.25)], ids=repr)
 def test_thousands_of_coupled_free_variables_are_certified(model):
+    # A larger nu would close the tube, and leave the variables undetermined.
     X, y = wave(4000, 5)
     alone, shared = (clone(model).set_params(n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     assert np.sum(abs(shared.dual_coef_) < model.C) > 2500
