@@ -8,9 +8,9 @@ use super::function::{Leaf, Measure};
 use super::overlap::{Distance, Overlaps};
 use crate::matrix::{Buffer, Panels, Postings, Rows};
 use crate::runtime::{Job, Result};
-use crate::simd::math::{exp2, exp2_minus_one, tanh};
+use crate::simd::math::{exp2, exp2_each, exp2_minus_one, tanh};
 use crate::simd::prelude::*;
-use crate::simd::tile::{Dot, Manhattan, PANEL, Step};
+use crate::simd::tile::{Dot, Manhattan, PANEL, Step, has_32_registers, store_all};
 use crate::simd::{DotBytes, DotPairs, Real, Vector, lanes, load, splat, store};
 use crate::vectorized;
 
@@ -138,7 +138,10 @@ impl Frame {
         let decay =
             self.decay(unit, &rows.terms[window.rows.start..], &columns.terms[window.columns.start..]);
         // Each fused kernel is compiled for every layout, so only the one that nearly everybody uses is.
-        let fused = matches!(self.leaf, Leaf::Rbf { .. }) && self.measure == Measure::Dot;
+        // Sixteen registers cannot hold both the sums and enough powers to hide their latency.
+        let fused = matches!(self.leaf, Leaf::Rbf { .. })
+            && self.measure == Measure::Dot
+            && vectorized!(|simd| has_32_registers(simd));
         match (&rows.values, &columns.form) {
             (Values::Floats(rows), Form::Floats(panels)) if fused => {
                 return float_sums(Dot, decay, rows, panels, window);
@@ -232,7 +235,19 @@ impl Frame {
                 map!(|sum, _, _| sum * factor);
             }
             Leaf::Rbf { .. } | Leaf::Laplacian { .. } | Leaf::Chi2 { .. } => {
-                map!(|sum, row, column| exp2::<S, T>(simd, decay.exponent(simd, sum, row, column)));
+                let lanes = lanes::<S, T>(simd);
+                for ((_, line), &row) in window.lines().zip(decay.row_terms) {
+                    let terms = decay.column_terms.chunks_exact(4 * lanes);
+                    for (out, terms) in line.chunks_exact_mut(4 * lanes).zip(terms) {
+                        let mut exponents = [zero; 4];
+                        for (v, exponent) in exponents.iter_mut().enumerate() {
+                            let (sum, column) =
+                                (load(simd, &out[v * lanes..]), load(simd, &terms[v * lanes..]));
+                            *exponent = decay.exponent(simd, sum, splat(simd, row), column);
+                        }
+                        store_all(&exp2_each::<S, T, 4>(simd, exponents), out);
+                    }
+                }
             }
             Leaf::Kmod { gamma, sigma } => {
                 // With u = gamma / (r^2 + sigma^2): exp(u - u0) expm1(-u) / expm1(-u0), which cannot overflow.
@@ -325,7 +340,7 @@ impl<T: Real> Finish<T> for Decay<'_, T> {
     #[inline(always)]
     fn apply<S: Simd>(self, simd: S, sums: Vector<S, T>, row: usize, column: usize) -> Vector<S, T> {
         let (row, column) = (splat(simd, self.row_terms[row]), load(simd, &self.column_terms[column..]));
-        exp2::<S, T>(simd, self.exponent(simd, sums, row, column))
+        exp2_each::<S, T, 1>(simd, [self.exponent(simd, sums, row, column)])[0]
     }
 }
 

@@ -133,6 +133,14 @@ fn split<T>(row: Nonzeros<T>, n_common: usize) -> (Nonzeros<T>, Nonzeros<T>) {
     row.split_at(row.partition_point(|entry| (entry.0 as usize) < n_common))
 }
 
+/// `value` is a copy: a load under the condition would keep the loop scalar wherever there are no masks.
+#[inline(always)]
+fn add_line<T: Real>(value: T, line: &[T], sums: &mut [T], term: impl Fn(T, T) -> T) {
+    for (sum, &other) in sums.iter_mut().zip(line) {
+        *sum += if other != T::zero() { term(value, other) } else { T::zero() };
+    }
+}
+
 impl<T: Real> Strip<T> {
     #[inline(always)]
     fn bucket(&self, feature: u32) -> usize {
@@ -155,9 +163,7 @@ impl<T: Real> Strip<T> {
             }
             for &(start, end, (feature, value)) in &found[..count] {
                 if let Some(line) = (end - start >= FREQUENT).then(|| self.lines.get(&feature)).flatten() {
-                    vectorized!(|_| for (sum, &other) in sums.iter_mut().zip(&**line) {
-                        *sum += if other != T::zero() { term(value, other) } else { T::zero() };
-                    });
+                    vectorized!(|_| add_line(value, line, sums, &term));
                     continue;
                 }
                 for entry in self.entries[start..end].iter().filter(|entry| entry.feature == feature) {

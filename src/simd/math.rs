@@ -1,14 +1,15 @@
 //! Elementary functions on vectors, right to a few units in the last place.
 
 use std::f64::consts::{LN_2, LOG2_E};
+use std::hint::black_box;
 
 use super::prelude::*;
 use super::{Real, Vector, splat};
 
-/// Chebyshev fits of (2^f - 1) / f on [-1/2, 1/2], highest power first, without the constant ln 2.
-const SINGLE: [f64; 4] =
-    [0.0013381302537320797, 0.009666368515385448, 0.05550381013796457, 0.2402234903802036];
-const DOUBLE: [f64; 10] = [
+/// Chebyshev fits of (2^f - 1) / f on [-1/2, 1/2], highest power first.
+const SINGLE: [f64; 5] =
+    [0.0013381302537320797, 0.009666368515385448, 0.05550381013796457, 0.2402234903802036, LN_2];
+const DOUBLE: [f64; 11] = [
     4.4549605981865186e-10,
     7.072585949269223e-09,
     1.0178062445845774e-07,
@@ -19,9 +20,15 @@ const DOUBLE: [f64; 10] = [
     0.009618129107606888,
     0.0555041086648216,
     0.24022650695910097,
+    LN_2,
 ];
 
-/// 2^t = power (1 + fraction slope).
+/// Powers within this factor of the denormals count as zero, since their products would be slow on many processors.
+const MARGIN_BITS: f64 = 27.0;
+const MARGIN: f64 = (1 << MARGIN_BITS as u32) as f64;
+
+/// 2^t = power (MARGIN + fraction slope). The power is zero at the least exponent.
+#[derive(Clone, Copy)]
 struct Split<V> {
     power: V,
     fraction: V,
@@ -29,40 +36,58 @@ struct Split<V> {
 }
 
 #[inline(always)]
-fn split<S: Simd, T: Real>(simd: S, t: Vector<S, T>) -> Split<Vector<S, T>> {
-    // Adding this rounds t to a whole number and leaves its biased exponent in the low bits.
-    let magic = splat(simd, T::of(1.5 * (1_u64 << T::MANTISSA_BITS) as f64 + T::EXPONENT_BIAS));
-    let shifted = t + magic;
-    let fraction = t - (shifted - magic);
-    let fit: &[f64] = if size_of::<T>() == 4 { &SINGLE } else { &DOUBLE };
-    let mut slope = splat(simd, T::of(fit[0]));
-    for &coefficient in &fit[1..] {
-        slope = T::fma(slope, fraction, splat(simd, T::of(coefficient)));
-    }
-    slope = T::fma(slope, fraction, splat(simd, T::of(LN_2)));
-    Split { power: T::shift_into_exponent(shifted), fraction, slope }
-}
-
-/// Smaller powers count as zero: their products would be denormal, which is slow on many processors.
-#[inline(always)]
 fn least_exponent<S: Simd, T: Real>(simd: S) -> Vector<S, T> {
-    splat(simd, T::of(27.0 - T::EXPONENT_BIAS))
+    splat(simd, T::of(MARGIN_BITS - T::EXPONENT_BIAS))
 }
 
-/// 2^t for t <= 0.
+/// For exponents from the least up to 0.
+#[inline(always)]
+fn split<S: Simd, T: Real, const N: usize>(
+    simd: S,
+    exponents: [Vector<S, T>; N],
+) -> [Split<Vector<S, T>>; N] {
+    // Adding this rounds t to a whole number and leaves the power's biased exponent in the low bits.
+    let magic = splat(simd, T::of(1.5 * (1_u64 << T::MANTISSA_BITS) as f64 + T::EXPONENT_BIAS - MARGIN_BITS));
+    let fit: &[f64] = if size_of::<T>() == 4 { &SINGLE } else { &DOUBLE };
+    let mut splits = [Split { power: magic, fraction: magic, slope: splat(simd, T::of(fit[0] * MARGIN)) }; N];
+    for (split, t) in splits.iter_mut().zip(exponents) {
+        let shifted = t + magic;
+        (split.power, split.fraction) = (T::shift_into_exponent(shifted), t - (shifted - magic));
+    }
+    // The compiler would sort an unrolled loop into one long chain per vector, which leaves the multipliers waiting.
+    for &coefficient in if N > 1 && size_of::<T>() == 8 { black_box(&fit[1..]) } else { &fit[1..] } {
+        for split in &mut splits {
+            split.slope = T::fma(split.slope, split.fraction, splat(simd, T::of(coefficient * MARGIN)));
+        }
+    }
+    splits
+}
+
+/// 2^t for several vectors of t <= 0. A NaN may give 0.
+#[inline(always)]
+pub fn exp2_each<S: Simd, T: Real, const N: usize>(simd: S, mut all: [Vector<S, T>; N]) -> [Vector<S, T>; N] {
+    for t in &mut all {
+        *t = least_exponent::<S, T>(simd).max(*t);
+    }
+    let splits = split::<S, T, N>(simd, all);
+    for (value, Split { power, fraction, slope }) in all.iter_mut().zip(splits) {
+        *value = T::fma(slope, fraction, splat(simd, T::of(MARGIN))) * power;
+    }
+    all
+}
+
+/// 2^t for t <= 0. A NaN stays one.
 #[inline(always)]
 pub fn exp2<S: Simd, T: Real>(simd: S, t: Vector<S, T>) -> Vector<S, T> {
-    let Split { power, fraction, slope } = split::<S, T>(simd, t);
-    let value = T::fma(slope, fraction, splat(simd, T::one())) * power;
-    t.simd_lt(least_exponent::<S, T>(simd)).select(splat(simd, T::zero()), value)
+    t.simd_eq(t).select(exp2_each::<S, T, 1>(simd, [t])[0], t)
 }
 
 /// 2^t - 1 for t <= 0, without cancellation near 0.
 #[inline(always)]
 pub fn exp2_minus_one<S: Simd, T: Real>(simd: S, t: Vector<S, T>) -> Vector<S, T> {
     let least = least_exponent::<S, T>(simd);
-    let Split { power, fraction, slope } = split::<S, T>(simd, t.simd_lt(least).select(least, t));
-    T::fma(slope * fraction, power, power - T::one())
+    let [Split { power, fraction, slope }] = split::<S, T, 1>(simd, [t.simd_lt(least).select(least, t)]);
+    T::fma(slope * fraction, power, T::fma(power, splat(simd, T::of(MARGIN)), splat(simd, -T::one())))
 }
 
 #[inline(always)]

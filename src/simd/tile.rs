@@ -142,7 +142,7 @@ impl<W: Lane, Inner: Step<W>> Step<W> for Later<Inner> {
 }
 
 #[inline(always)]
-fn has_32_registers<S: Simd>(simd: S) -> bool {
+pub fn has_32_registers<S: Simd>(simd: S) -> bool {
     lanes::<S, f32>(simd) == 16 || cfg!(target_arch = "aarch64")
 }
 
