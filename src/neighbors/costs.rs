@@ -34,7 +34,7 @@ impl Costs {
             scan_query: n * per_row + (k + 2.0) * (10.0 + 14.0 * (1.0 + n / (3.0 * k)).log2()),
             tree_build: 1.15 * n * (d + 1.0) * (1.0 + n / LEAF as f64).log2() * narrowness.sqrt(),
             tree_query: 60.0 + 35.0 * k,
-            per_leaf: (45.0 + d * leaf_value * narrowness) * misses,
+            per_leaf: (45.0 + d * leaf_value * narrowness.sqrt()) * misses,
         }
     }
 
