@@ -9,8 +9,8 @@ export PYO3_PYTHON := $(BIN)/python
 
 $(VENV)/dev: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet "pip>=25.1"
-	$(BIN)/pip install --quiet --group dev
+	$(BIN)/pip install --quiet --upgrade --group dev
+	$(BIN)/pip install --quiet --upgrade --no-deps --group stubs
 	touch $@
 
 $(VENV)/peers $(VENV)/docs $(VENV)/libsvm $(VENV)/oldest: $(VENV)/dev

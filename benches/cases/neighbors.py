@@ -114,7 +114,7 @@ def within(folder, contestant, name, radius):
 
     def check(found):
         expected = [np.flatnonzero(row <= radius) for row in cdist(data.X_test[:CHECKED_QUERIES], data.X)]
-        if not all(map(np.array_equal, expected, map(np.sort, found))):
+        if not all(map(np.array_equal, expected, map(np.sort, found[:CHECKED_QUERIES]), strict=True)):
             raise WrongAnswer("other rows")
         return f"{np.mean([len(rows) for rows in found]):.0f} rows per query"
 

@@ -1,18 +1,18 @@
 from collections.abc import Callable, Sequence
-from typing import Any, Self, TypeAlias, final
+from typing import Any, Self, final
 
 import numpy as np
 from numpy.typing import NDArray
 
 __version__: str
 
-_Doubles: TypeAlias = NDArray[np.float64]
-_Indices: TypeAlias = NDArray[np.int64]
-_Floats: TypeAlias = NDArray[np.floating[Any]]
+type _Doubles = NDArray[np.float64]
+type _Indices = NDArray[np.int64]
+type _Floats = NDArray[np.floating[Any]]
 # A C-ordered float32 or float64 matrix, or CSR as (data, indices, indptr, n_features).
-_Samples: TypeAlias = _Floats | tuple[_Floats, NDArray[np.int32], _Indices, int]
+type _Samples = _Floats | tuple[_Floats, NDArray[np.int32], _Indices, int]
 # Takes (step, fraction done, value) and returns whether to stop.
-_Progress: TypeAlias = Callable[[str, float, float], bool]
+type _Progress = Callable[[str, float, float], bool]
 
 def simd_path() -> str: ...
 def available_simd_paths() -> list[str]: ...
@@ -110,7 +110,7 @@ class SvmTrainer:
         progress: _Progress | None,
     ) -> SvmFit: ...
 
-_Ledger: TypeAlias = tuple[_Doubles, _Doubles, list[float]]
+type _Ledger = tuple[_Doubles, _Doubles, list[float]]
 
 @final
 class SvmUpdater:
@@ -172,9 +172,9 @@ class SvmModel:
 # Model selection
 
 # A kernel on samples, or None and their kernel matrix.
-_Source: TypeAlias = tuple[Kernel | None, _Samples]
+type _Source = tuple[Kernel | None, _Samples]
 # A source, its targets, its weights and its classes' weights.
-_TrainingSet: TypeAlias = tuple[_Source, _Doubles, _Doubles, list[float]]
+type _TrainingSet = tuple[_Source, _Doubles, _Doubles, list[float]]
 
 @final
 class SvmPaths:
@@ -199,7 +199,7 @@ def enclosing_ball(
 # Neighbours
 
 # Where each query's neighbours start, ending with their total count; their rows; their weights.
-_Ballots: TypeAlias = tuple[_Indices, _Indices, _Doubles | None]
+type _Ballots = tuple[_Indices, _Indices, _Doubles | None]
 
 @final
 class NeighborIndex:
@@ -236,7 +236,7 @@ def sum_by_group(
 # Networks
 
 # Samples; labels or rows of targets; what each loss is multiplied by; what each adds to the divisor.
-_Examples: TypeAlias = tuple[_Samples, _Indices | _Samples, _Doubles | None, _Doubles | None]
+type _Examples = tuple[_Samples, _Indices | _Samples, _Doubles | None, _Doubles | None]
 
 def network_outputs(
     samples: _Samples, layers: Sequence[tuple[_Floats, _Floats]], hidden: str, output: str, threads: int
@@ -313,7 +313,7 @@ class UnitMap:
 # Dense methods
 
 # Some problems, each row's outputs in them, and their intercepts.
-_Change: TypeAlias = tuple[list[int], _Doubles, list[float]]
+type _Change = tuple[list[int], _Doubles, list[float]]
 
 def normalise(scores: _Doubles, as_logarithms: bool, threads: int) -> None: ...
 

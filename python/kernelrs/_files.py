@@ -7,9 +7,9 @@ import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO
 
-FilePath: TypeAlias = str | os.PathLike[str]
+type FilePath = str | os.PathLike[str]
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".xz": "lzma"}
 _PIECE_BYTES = 1 << 22

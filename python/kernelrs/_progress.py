@@ -2,12 +2,12 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 from sklearn.callback import CallbackSupportMixin
 
 # Takes what finished, the share of the job that is done and a figure to show. Returns whether to stop.
-Report: TypeAlias = Callable[[str, float, float], bool]
+type Report = Callable[[str, float, float], bool]
 
 
 @contextlib.contextmanager

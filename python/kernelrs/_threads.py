@@ -12,7 +12,7 @@ from kernelrs import _core
 
 _limit: int | None = None
 # By process, since a fork may catch the lock held.
-_holds: dict[int, "_Hold"] = {}
+_holds: dict[int, _Hold] = {}
 
 
 def thread_count(n_jobs: int | None) -> int:

@@ -5,7 +5,7 @@ NaN and infinity in the samples are left to the core, which finds them on all th
 
 import operator
 import sys
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,11 +18,11 @@ from kernelrs import _core
 if TYPE_CHECKING:
     from kernelrs._core import _Samples
 
-Doubles: TypeAlias = NDArray[np.float64]
+type Doubles = NDArray[np.float64]
 # Anything that scikit-learn accepts as X: an array, a sparse matrix, a data frame, nested lists.
-MatrixLike: TypeAlias = Any
+type MatrixLike = Any
 # A C-ordered float32 or float64 array, or a CSR matrix of those types with sorted, distinct indices.
-Matrix: TypeAlias = Any
+type Matrix = Any
 
 _CHECKS = {"accept_sparse": "csr", "ensure_all_finite": False, "dtype": [np.float64, np.float32]}
 _SMALLEST_SPREAD = 1e-140
@@ -103,7 +103,7 @@ def _canonical(X: Matrix) -> Matrix:
         raise ValueError(f"X has {X.shape[1]} features, and at most {_LAST_INDEX} are supported.")
     index = np.int32 if len(X.indices) <= _LAST_INDEX else np.int64
     parts = _packed(X.data, dtype), _packed(X.indices, index), _packed(X.indptr, index)
-    if any(map(operator.is_not, parts, (X.data, X.indices, X.indptr))):
+    if any(map(operator.is_not, parts, (X.data, X.indices, X.indptr), strict=True)):
         X = type(X)(parts, X.shape)
     if not X.has_canonical_format:
         X = X.copy()
@@ -130,7 +130,7 @@ def to_dense(X: Any) -> Any:
     return X.toarray() if hasattr(X, "toarray") else X
 
 
-def to_core(X: Matrix) -> "_Samples":
+def to_core(X: Matrix) -> _Samples:
     if isinstance(X, np.ndarray):
         return X
     return X.data, _packed(X.indices, np.int32), _packed(X.indptr, np.int64), X.shape[1]

@@ -132,6 +132,28 @@ mod tests {
         }
     }
 
+    fn overlapped_powers_match_single_ones<T: Real>() {
+        for path in Path::available() {
+            for step in 0..1200 {
+                let exponents = [0.0, -0.001, -0.37, -1.0].map(|slope| T::of(slope * f64::from(step)));
+                vectorized!(path, |simd| {
+                    let vectors = exponents.map(|t| splat(simd, t));
+                    for (power, t) in exp2_each::<_, T, 4>(simd, vectors).into_iter().zip(vectors) {
+                        assert_eq!(power[0], exp2::<_, T>(simd, t)[0]);
+                        assert!(power[0].is_normal() || power[0] == T::zero());
+                    }
+                });
+            }
+            assert!(vectorized!(path, |simd| exp2::<_, T>(simd, splat(simd, T::nan()))[0]).is_nan());
+        }
+    }
+
+    #[test]
+    fn overlapping_changes_no_power_and_none_is_denormal() {
+        overlapped_powers_match_single_ones::<f32>();
+        overlapped_powers_match_single_ones::<f64>();
+    }
+
     #[test]
     fn both_types_match_the_standard_library() {
         matches_the_standard_library::<f32>();

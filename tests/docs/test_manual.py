@@ -37,8 +37,7 @@ def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-# Matplotlib 3.8 calls pyparsing by its old names.
-@pytest.mark.filterwarnings("error::UserWarning", "ignore::DeprecationWarning")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.stem
 )

@@ -74,7 +74,7 @@ def test_a_surface_stars_the_chosen_parameters(ax, search):
     assert ax.get_xscale() == "log"
     mesh, dots = ax.collections
     edges = mesh.get_coordinates()
-    columns, rows = map(np.searchsorted, (edges[0, :, 0], edges[:, 0, 1]), dots.get_offsets().T)
+    columns, rows = map(np.searchsorted, (edges[0, :, 0], edges[:, 0, 1]), dots.get_offsets().T, strict=True)
     assert_array_equal(mesh.get_array()[rows - 1, columns - 1], dots.get_array())
 
 

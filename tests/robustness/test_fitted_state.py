@@ -153,7 +153,7 @@ def assert_one_of(model, *candidates):
     for queries, expected in candidates[:-1]:
         try:
             return assert_same(answers(model, queries), expected)
-        except (AssertionError, ValueError):
+        except AssertionError, ValueError:
             pass
     assert_same(answers(model, candidates[-1][0]), candidates[-1][1])
 

@@ -52,10 +52,8 @@ def test_fitted_attributes_have_scikit_learns_layout(kind, n_classes, form):
         for make in (kind, getattr(sklearn.svm, kind.__name__))
     )
     names = [name for name in vars(theirs) if name[0] != "_" and name[-1] == "_"]
-    # With SciPy 1.13, scikit-learn miscounts the sparse support vectors of a model without classes.
-    names += ["n_support_"] * (theirs.n_support_.sum() == len(theirs.support_)).item()
     assert ours.n_support_.sum() == len(theirs.support_)
-    for name in [*names, "coef_"]:
+    for name in [*names, "n_support_", "coef_"]:
         found, expected = getattr(ours, name), getattr(theirs, name)
         assert type(found) is type(expected), name
         found, expected = (

@@ -38,14 +38,16 @@ def draw_basis(X: Matrix, weights: Doubles, size: int, random_state: Any, thread
         if len(drawn) >= size:
             positions = _projection(X, drawn)(take_rows(X, drawn), threads)
             if len(first := np.unique(positions, return_index=True)[1]) >= size:
-                return np.sort(drawn[np.sort(first)[:size]])
+                chosen: NDArray[np.intp] = drawn[np.sort(first)[:size]]
+                return np.sort(chosen)
     rows = np.flatnonzero(weights)
     positions = _projection(X, rows)(X, threads)[rows, 0]
     _, first, copies = np.unique(positions, return_index=True, return_inverse=True)
     totals = np.bincount(first[copies], weights[rows])
     first.sort()
     waits = np.log(rng.exponential(size=len(first))) - np.log(totals[first])
-    return np.sort(rows[first[np.argsort(waits)[:size]]])
+    winners: NDArray[np.intp] = rows[first[np.argsort(waits)[:size]]]
+    return np.sort(winners)
 
 
 def _projection(X: Matrix, rows: NDArray[np.intp]) -> Product:
@@ -96,7 +98,7 @@ class BasisRidge:
             self._least = 4 * EPSILON * largest * self._total
             self._whitening = _inverse_root(gram, largest)
             rounding = EPSILON * self._total * np.square(largest * self._whitening).sum()
-            whitens_bands = rounding > _ROUNDING_ALLOWED * min(ridges)
+            whitens_bands = bool(rounding > _ROUNDING_ALLOWED * min(ridges))
         self._ridges = [max(ridge, self._least) for ridge in ridges]
         self._gather(self._whitening if whitens_bands else None)
         if self._whitening is not None and not whitens_bands:

@@ -110,7 +110,7 @@ def class_moments(
         if kind == "diag":
             scatters[label] = np.einsum("ij,ij->j", deviations, deviations)
         else:
-            blas.dsyrk(1.0, deviations.T, 1.0, scatters[label % groups].T, overwrite_c=True)
+            blas.dsyrk(1.0, deviations.T, beta=1.0, c=scatters[label % groups].T, overwrite_c=True)
     own = scatters if kind == "diag" else scatters.diagonal(axis1=1, axis2=2)
     if (is_tiny := own.max(axis=0) < LEAST_SQUARE).any():
         refuse_tiny_variance(np.ptp(found[counts > 0][:, is_tiny], axis=0))

@@ -1,6 +1,6 @@
 """From one score per class to decisions and posteriors."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -34,10 +34,11 @@ class SignedTargets:
         self.shape = len(labels), len(self.classes)
 
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> Doubles:
-        return np.where(self.labels[rows, None] == np.asarray(self.classes), 1.0, -1.0)
+        signs: Doubles = np.where(self.labels[rows, None] == np.asarray(self.classes), 1.0, -1.0)
+        return signs
 
 
-Targets: TypeAlias = Doubles | SignedTargets
+type Targets = Doubles | SignedTargets
 
 
 def logarithm(probabilities: Doubles) -> Doubles:
@@ -70,4 +71,5 @@ def best_columns(scores: Doubles) -> NDArray[np.intp]:
 
 
 def decided(classes: NDArray[Any], decision: Doubles) -> NDArray[Any]:
-    return classes.take(best_columns(decision))
+    labels: NDArray[Any] = classes.take(best_columns(decision))
+    return labels

@@ -26,7 +26,7 @@ class Rows(NamedTuple):
     def samples(self) -> tuple[NDArray[np.float64], NDArray[np.int32], NDArray[np.int64], int]:
         return self.values, self.features, self.starts, self.width
 
-    def take(self, rows: NDArray[Any]) -> "Rows":
+    def take(self, rows: NDArray[Any]) -> Rows:
         lengths = np.diff(self.starts)[rows]
         starts = np.concatenate([[0], lengths.cumsum()])
         entries = np.repeat(self.starts[rows] - starts[:-1], lengths) + np.arange(starts[-1])

@@ -63,7 +63,8 @@ class BayesRule(ClassifierMixin, Estimator):
         scores[:, self.priors_ == 0] = -np.inf
         # Classes that tie at an infinite likelihood, of either sign, are told apart by their priors.
         best = scores.max(axis=1, keepdims=True)
-        return np.where(np.isinf(best), np.where(scores == best, 0, -np.inf), scores) + log_priors
+        untied: Doubles = np.where(np.isinf(best), np.where(scores == best, 0, -np.inf), scores)
+        return untied + log_priors
 
     def _positions(self, pair: tuple[Any, Any] | None) -> list[int]:
         known = self.classes_.tolist()

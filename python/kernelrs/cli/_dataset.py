@@ -199,7 +199,7 @@ def _joined_groups(X: Any, given: NDArray[Any] | None) -> NDArray[Any] | None:
     else:
         copies = X.reset_index(drop=True).groupby(list(X), dropna=False, sort=False).ngroup().to_numpy()
     n = len(copies)
-    if _repeats_by_chance(X, 1 + copies.max()):
+    if _repeats_by_chance(X, 1 + int(copies.max())):
         say("The features have few combinations, so identical rows count as independent")
         return given
     if repeats := n - 1 - copies.max():

@@ -161,7 +161,7 @@ class KernelPCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
             count = np.count_nonzero(values) if self.remove_zero_eig or not self.n_components else len(values)
             dtype = np.float32 if single else np.float64
             require_range(values[0], dtype, values.any)
-            self.eigenvalues_ = values[:count].astype(dtype)
+            self.eigenvalues_: NDArray[np.floating[Any]] = values[:count].astype(dtype)
             self.eigenvectors_ = vectors[:count].T.astype(dtype)
             self._fit_inverse(samples, threads)
         return self

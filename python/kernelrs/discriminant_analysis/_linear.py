@@ -25,7 +25,7 @@ _FAR_SQUARED = 1e8
 _KEPT_SLOPES = 1 << 22
 
 
-def _has_posteriors(model: "FisherDiscriminant") -> bool:
+def _has_posteriors(model: FisherDiscriminant) -> bool:
     return model.threshold != "weighted"
 
 
@@ -227,6 +227,8 @@ def _solve_wide(
     gram, offsets = multiply(rows, rows.T), (moments.offsets_from_mean(priors) * scales).T
     amount = shrinkage
     if not is_given:
-        amount = covariance.automatic_shrinkage(gram.trace(), np.square(gram).sum(), varying, n_samples)
+        amount = covariance.automatic_shrinkage(
+            float(gram.trace()), np.square(gram).sum(), varying, n_samples
+        )
     inner = factorise((1 - amount) * gram, amount).times(multiply(rows, offsets))
     return moments, scales[:, None] * (offsets - (1 - amount) * multiply(rows.T, inner)) / amount

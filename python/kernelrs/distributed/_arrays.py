@@ -58,7 +58,7 @@ def _has_whole_rows(value: Any) -> bool:
 def gathered(*values: Any) -> tuple[Any, ...]:
     """The values in this process. Arrays in row blocks come in one round trip, and are joined here.
 
-    Planning a join takes Dask longer than fetching small blocks, and older Dask cannot join sparse arrays.
+    Planning a join takes Dask longer than fetching small blocks.
     """
     arrays = list(filter(_has_whole_rows, values))
     graph = dask.highlevelgraph.HighLevelGraph.merge(*(array.__dask_graph__() for array in arrays))

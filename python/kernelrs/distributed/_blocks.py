@@ -27,11 +27,11 @@ class Rows(NamedTuple):
     y: NDArray[Any]
     weights: Doubles
 
-    def take(self, chosen: NDArray[Any]) -> "Rows":
+    def take(self, chosen: NDArray[Any]) -> Rows:
         return Rows(self.numbers[chosen], self.X[chosen], self.y[chosen], self.weights[chosen])
 
     @staticmethod
-    def join(parts: list["Rows"]) -> "Rows":
+    def join(parts: list[Rows]) -> Rows:
         numbers, X, y, weights = zip(*parts, strict=True)
         matrix = stacked(X)
         joined = Rows(np.concatenate(numbers), matrix, np.concatenate(y), np.concatenate(weights))

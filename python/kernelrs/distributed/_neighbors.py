@@ -1,6 +1,6 @@
 """Neighbour search over training rows that stay on the workers."""
 
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,7 +12,7 @@ from kernelrs._validation import Doubles, MatrixLike, validate_samples
 from kernelrs.distributed._arrays import dask, gathered, in_row_blocks, note_features, numbered_blocks
 from kernelrs.neighbors import NearestNeighbors
 
-Found: TypeAlias = tuple[Doubles, NDArray[np.int64]]
+type Found = tuple[Doubles, NDArray[np.int64]]
 # Results that one task merges, which bounds its memory however many blocks there are.
 FAN_IN = 8
 # An array of up to this size is searched here in less time than a round trip to its blocks takes.

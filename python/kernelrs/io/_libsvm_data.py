@@ -104,7 +104,7 @@ def index_of_first_column(owner: str, zero_based: bool) -> int:
     return 0 if zero_based else 1
 
 
-def to_sparse(rows: Rows, n_features: int | None = None) -> "sp.csr_array[np.float64]":
+def to_sparse(rows: Rows, n_features: int | None = None) -> sp.csr_array[np.float64]:
     if n_features is not None and n_features < rows.width:
         raise ValueError(f"it has {rows.width} features, but n_features is {n_features}")
     # SciPy widens the indices to the type of the starts.

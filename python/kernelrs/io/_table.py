@@ -6,7 +6,7 @@ so every faulty one, goes through Python's `csv`.
 
 import contextlib
 from collections.abc import Callable, Collection
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # A column's distinct cells in order of appearance, and the position of each row's cell among them.
-Words: TypeAlias = tuple[list[str], NDArray[np.uint32]]
+type Words = tuple[list[str], NDArray[np.uint32]]
 
 _FEW_VALUES = 20
 
@@ -36,7 +36,7 @@ def read_table(
     text_columns: Collection[str] = (),
     number_columns: Collection[str] = (),
     n_jobs: int | None = None,
-) -> "pd.DataFrame":
+) -> pd.DataFrame:
     """Reads delimited text. It needs the `tables` extra.
 
     Titles above the table and empty rows are skipped. Where the file is ambiguous, the error names the line
@@ -95,7 +95,7 @@ class Grid(NamedTuple):
     # All the columns side by side, of which only those mean anything.
     matrix: NDArray[np.float64] | None = None
 
-    def typed(self, texts: Collection[str], numbers: Collection[str]) -> "pd.DataFrame":
+    def typed(self, texts: Collection[str], numbers: Collection[str]) -> pd.DataFrame:
         import pandas as pd
 
         require_columns(self.columns, [*texts, *numbers])

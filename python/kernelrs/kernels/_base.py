@@ -66,10 +66,10 @@ class Kernel(BaseEstimator):
         """The core's form of a fitted kernel."""
         raise NotImplementedError
 
-    def __add__(self, other: "Kernel") -> "Sum":
+    def __add__(self, other: Kernel) -> Sum:
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: "Kernel | float") -> "Product | Scaled":
+    def __mul__(self, other: Kernel | float) -> Product | Scaled:
         if isinstance(other, Kernel):
             return Product(self, other)
         return Scaled(self, other) if isinstance(other, Real | float | int) else NotImplemented

@@ -1,7 +1,7 @@
 """A fitted kernel of any kind, bound to the samples that form the columns of its matrices."""
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -14,7 +14,7 @@ from kernelrs.kernels._leaves import Linear
 from kernelrs.kernels._names import fitted_kernel, is_plain_callable, is_precomputed
 
 # Takes samples and a thread count.
-Product: TypeAlias = Callable[[Matrix, int], Doubles]
+type Product = Callable[[Matrix, int], Doubles]
 
 # Values per band: enough to hide the cost of a call, and few enough for the allocator to reuse their memory.
 _BAND_VALUES = 3 << 20
@@ -82,7 +82,7 @@ class BoundKernel(NamedTuple):
     @classmethod
     def fit(
         cls, estimator: Any, X: Matrix, y: NDArray[Any] | None, weights: Doubles | None, threads: int
-    ) -> "BoundKernel":
+    ) -> BoundKernel:
         """The estimator's `kernel`, bound to all of X, which is not copied."""
         if is_precomputed(estimator.kernel):
             if X.shape[0] != X.shape[1]:
@@ -96,11 +96,11 @@ class BoundKernel(NamedTuple):
     def size(self) -> int:
         return int(self.basis.shape[0])
 
-    def select(self, rows: NDArray[np.intp]) -> "BoundKernel":
+    def select(self, rows: NDArray[np.intp]) -> BoundKernel:
         """The same kernel on a copy of some of the basis."""
         return self._replace(basis=take_rows(self.basis, rows))
 
-    def centred(self) -> "BoundKernel":
+    def centred(self) -> BoundKernel:
         """The linear kernel about the mean of a dense basis, for methods to which the origin is nothing."""
         if not isinstance(self.kernel, Linear) or sp.issparse(self.basis):
             return self
@@ -109,7 +109,7 @@ class BoundKernel(NamedTuple):
         origin: Doubles = basis[0] + (basis - basis[0]).mean(axis=0)
         return BoundKernel(self.kernel, basis - origin, origin)
 
-    def tabulated(self, X: Matrix, threads: int) -> tuple["BoundKernel", Matrix]:
+    def tabulated(self, X: Matrix, threads: int) -> tuple[BoundKernel, Matrix]:
         """For several passes over X: K(X, basis) as a precomputed kernel, if it is costly and small.
 
         Small is one band, or no more values than X has. Otherwise the kernel and X are as they were.

@@ -1,6 +1,6 @@
 """Kernel matrices as functions. Each returns float32 if X and Y are float32, and otherwise float64."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -12,7 +12,7 @@ from kernelrs.kernels import _leaves
 from kernelrs.kernels._base import Kernel
 from kernelrs.kernels._names import BY_NAME, KERNEL, named
 
-Floats: TypeAlias = NDArray[np.floating[Any]]
+type Floats = NDArray[np.floating[Any]]
 
 
 def pairwise_kernels(

@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import math
 import time
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -49,7 +49,7 @@ from kernelrs.svm import SVC, SVR
 from kernelrs.svm._function_kernel import count
 
 # Each parameter's number of steps from its starting value.
-Point: TypeAlias = tuple[int, ...]
+type Point = tuple[int, ...]
 
 STEP = 4.0
 # The least number of training rows in a subsample.

@@ -57,7 +57,7 @@ def _has_path(model: Any) -> bool:
     try:
         check_parameters(model, model._rules)
         return not (is_plain_callable(model.kernel) or is_indefinite(model))
-    except (TypeError, ValueError, AttributeError):
+    except TypeError, ValueError, AttributeError:
         # The model's own `fit` will say what is wrong.
         return False
 
@@ -81,7 +81,7 @@ def twin(model: Any, **attributes: Any) -> Any:
     return other
 
 
-def prepare_svm(model: Any, data: Data, threads: int) -> tuple[Matrix, "_TrainingSet"]:
+def prepare_svm(model: Any, data: Data, threads: int) -> tuple[Matrix, _TrainingSet]:
     """Does what `fit` does before it solves. The kernel is not a Python function."""
     check_parameters(model, model._rules)
     X = validate_samples(model, data.X, reset=True)

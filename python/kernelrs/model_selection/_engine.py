@@ -156,9 +156,7 @@ class CrossValidator:
         self.n_jobs, self.train_scores, self.aside = n_jobs, train_scores, aside
         self._kept: dict[int, Fold] | None = {} if keeps_folds and len(splits) <= KEPT_FOLDS else None
 
-    def cells(
-        self, candidates: Sequence[Candidate], seconds: float = math.inf
-    ) -> Generator[Cell, None, None]:
+    def cells(self, candidates: Sequence[Candidate], seconds: float = math.inf) -> Generator[Cell]:
         """Each cell comes just after its warnings. SVMs raise `TimeoutError` once the seconds are up."""
         groups: dict[Hashable, dict[Hashable, list[int]]] = {}
         for index, candidate in enumerate(candidates):

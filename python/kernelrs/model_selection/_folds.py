@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Mapping
 from numbers import Integral
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,9 +21,9 @@ from kernelrs._labels import naming_mixed_labels
 from kernelrs._validation import Doubles, MatrixLike, validate_weights
 from kernelrs.svm._function_kernel import count
 
-Rows: TypeAlias = NDArray[np.intp]
-Split: TypeAlias = tuple[Rows, Rows]
-Parameters: TypeAlias = Mapping[str, Any]
+type Rows = NDArray[np.intp]
+type Split = tuple[Rows, Rows]
+type Parameters = Mapping[str, Any]
 
 FOLDS = 5
 CV = (
@@ -42,11 +42,11 @@ class Data(NamedTuple):
     weights: Doubles | None = None
 
     @classmethod
-    def checked(cls, X: MatrixLike, y: Any, sample_weight: ArrayLike | None) -> "Data":
+    def checked(cls, X: MatrixLike, y: Any, sample_weight: ArrayLike | None) -> Data:
         X, y = indexable(X, y)
         return cls(X, y, None if sample_weight is None else validate_weights(sample_weight, count(X)))
 
-    def take(self, rows: Rows, columns: Rows | None = None) -> "Data":
+    def take(self, rows: Rows, columns: Rows | None = None) -> Data:
         """`columns` are the training rows, where X holds a value for each pair of samples."""
         X, y, weights = (None if values is None else _take(values, rows) for values in self)
         if columns is not None:
@@ -55,7 +55,7 @@ class Data(NamedTuple):
             X = _safe_indexing(X, columns, axis=1)
         return Data(X, y, weights)
 
-    def copied(self) -> "Data":
+    def copied(self) -> Data:
         """For a step that may overwrite its input, as `copy=False` allows."""
         return self._replace(X=copy.deepcopy(self.X))
 

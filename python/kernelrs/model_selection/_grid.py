@@ -99,7 +99,7 @@ class _SharedSearch:
             if is_number:
                 self.cv = fold_splitter(given or FOLDS, stratified, groups)
             yield
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             if not is_inspected:
                 has_classes(y, classifies)
             raise

@@ -1,7 +1,7 @@
 """The derivative of sum(W * K(X, Z)) in the logarithm of each parameter of a fitted kernel."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy.special import xlogy
@@ -13,7 +13,7 @@ from kernelrs.kernels._base import Product, Scaled, Sum
 from kernelrs.kernels._bound import BoundKernel, bands
 
 # By parameter name. One gamma per feature has a vector.
-Gradient: TypeAlias = dict[str, Any]
+type Gradient = dict[str, Any]
 
 
 def added(*gradients: Gradient, factor: float = 1.0) -> Gradient:

@@ -139,7 +139,7 @@ class _HeldOut(BaseEstimator):
     def __init__(self, estimator: Any, data: Data) -> None:
         self.estimator, self.data = estimator, data
 
-    def fit(self, X: MatrixLike, y: Any) -> "_HeldOut":
+    def fit(self, X: MatrixLike, y: Any) -> _HeldOut:
         """A scorer takes only objects that have this method."""
         return self
 

@@ -9,7 +9,7 @@ import inspect
 import itertools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -130,7 +130,7 @@ class Analysis:
         y: Any,
         weights: ArrayLike | None,
         groups: Any,
-    ) -> "Analysis":
+    ) -> Analysis:
         require_independent_rows(name, require_svc(name, estimator, margin), groups)
         return cls(estimator, preprocessed(name, estimator, Data.checked(X, y, weights)), tabulates=True)
 
@@ -139,7 +139,7 @@ class Analysis:
         """f at each training row, with a column per pair."""
         return np.asarray(self.model._apply(self.inputs, "pairs"))
 
-    def machines(self) -> list["Machine"]:
+    def machines(self) -> list[Machine]:
         """Those that have both of their classes."""
         machines = (Machine(self, pair) for pair in range(len(self.pairs)))
         return [machine for machine in machines if machine.alpha.any()]
@@ -244,8 +244,6 @@ class Machine:
         return contracted(self.whole.kernel, X, self.samples(columns), weights, self.whole.threads)
 
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
-
 _PARAMETERS = """Parameters
     ----------
     estimator : SVC, or a pipeline that ends in one
@@ -260,7 +258,7 @@ _GRADIENT = """return_gradient : bool, default=False
         Whether to return a dict too, of derivatives in the logarithms of C and the kernel's parameters."""
 
 
-def documented(criterion: _Function) -> _Function:
+def documented[Function: Callable[..., Any]](criterion: Function) -> Function:
     """Fills in the parameters that the criteria share."""
     text = "    " + inspect.cleandoc(criterion.__doc__ or "").replace("\n", "\n    ")
     criterion.__doc__ = text.replace("{parameters}", _PARAMETERS).replace("{gradient}", _GRADIENT).lstrip()

@@ -1,7 +1,7 @@
 """Scorers, and the short cuts that the usual ones allow."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +14,7 @@ from kernelrs._validation import Doubles
 from kernelrs.model_selection._folds import Data
 
 # Takes the targets, their predictions and their weights.
-Metric: TypeAlias = Callable[[Any, NDArray[Any], Doubles | None], float]
+type Metric = Callable[[Any, NDArray[Any], Doubles | None], float]
 
 SCORING = (
     rules.NONE

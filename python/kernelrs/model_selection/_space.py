@@ -17,7 +17,10 @@ class Box(NamedTuple):
     @property
     def bounds(self) -> Doubles:
         """A row of lower and a row of upper ends, in logarithms, with a column per coordinate."""
-        return np.log([np.hstack([ends[side] for ends in self.ranges.values()]) for side in (0, 1)])
+        logarithms: Doubles = np.log(
+            [np.hstack([ends[side] for ends in self.ranges.values()]) for side in (0, 1)]
+        )
+        return logarithms
 
     def parameters(self, point: Doubles) -> dict[str, Any]:
         parameters, values = dict(self.fixed), np.exp(point)
@@ -57,7 +60,7 @@ def _range(name: str, ends: tuple[Any, ...]) -> tuple[Doubles, Doubles]:
         low, high = np.broadcast_arrays(*(np.asarray(end, dtype=np.float64) for end in ends))
         if low.ndim <= 1 and low.size and ((low > 0) & (low < high) & (high < np.inf)).all():
             return low, high
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         pass
     raise ValueError(
         f"A tuple for {name!r} is a range with 0 < low < high, not {ends!r}. Give choices as a list."

@@ -5,7 +5,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -46,7 +46,7 @@ class Trial(NamedTuple):
 
 
 # Takes candidates and the seconds left, and yields each one's position with its trial, in any order.
-Judge: TypeAlias = Callable[[Sequence[Parameters], float], Iterator[tuple[int, Trial]]]
+type Judge = Callable[[Sequence[Parameters], float], Iterator[tuple[int, Trial]]]
 
 
 class SearchError(ValueError, TypeError):

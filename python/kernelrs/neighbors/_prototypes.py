@@ -58,7 +58,8 @@ def _commonest_values(X: Matrix, weights: Doubles) -> Doubles:
     columns = np.append(columns[starts], np.arange(len(zeros)))
     values = np.append(values[starts], np.zeros(len(zeros)))
     order = np.lexsort((values, -np.append(totals, zeros), columns))
-    return values[order[np.unique(columns[order], return_index=True)[1]]]
+    modes: Doubles = values[order[np.unique(columns[order], return_index=True)[1]]]
+    return modes
 
 
 class PrototypeClassifier(ClassifierMixin, Estimator):

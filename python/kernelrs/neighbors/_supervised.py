@@ -65,7 +65,9 @@ class Supervised(NeighborsBase):
 
     def _target_columns(self, y: Any, n_samples: int, reset: bool, *, keeps_a_column: bool) -> NDArray[Any]:
         """`y` as a matrix. Records in `outputs_2d_` whether predictions are one too."""
-        shape = () if y is None else np.shape(y) if hasattr(y, "shape") else np.asarray(y).shape
+        shape: tuple[int, ...] = (
+            () if y is None else np.shape(y) if hasattr(y, "shape") else np.asarray(y).shape
+        )
         is_matrix = len(shape) == 2 and (keeps_a_column or shape[1] > 1)
         if is_matrix:
             columns: NDArray[Any] = check_array(y, dtype=None, input_name="y")

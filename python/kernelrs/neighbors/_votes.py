@@ -1,7 +1,7 @@
 """The result of a search, and the weights of its votes. Nothing here depends on how it was found."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -13,8 +13,8 @@ from kernelrs._validation import Doubles, Matrix
 if TYPE_CHECKING:
     from kernelrs._core import _Ballots
 
-Indices: TypeAlias = NDArray[np.int64]
-Weights: TypeAlias = str | Callable[[NDArray[Any]], Any] | None
+type Indices = NDArray[np.int64]
+type Weights = str | Callable[[NDArray[Any]], Any] | None
 
 
 class Neighbors(NamedTuple):
@@ -24,7 +24,7 @@ class Neighbors(NamedTuple):
     indices: Indices
     counts: Indices | None = None
 
-    def first(self, k: int) -> "Neighbors":
+    def first(self, k: int) -> Neighbors:
         """The result that a search for fewer neighbours would have had."""
         return Neighbors(self.distances[:, :k], self.indices[:, :k])
 
@@ -38,7 +38,8 @@ class Neighbors(NamedTuple):
         if self.counts is None:
             return values
         starts = self.starts().tolist()
-        return np.fromiter(map(values.__getitem__, map(slice, starts, starts[1:])), object, len(self.counts))
+        spans = map(slice, starts[:-1], starts[1:], strict=True)
+        return np.fromiter(map(values.__getitem__, spans), object, len(self.counts))
 
     def graph(self, mode: str, n_samples: int) -> Matrix:
         values = self.distances.ravel() if mode == "distance" else np.ones(self.indices.size)
@@ -46,7 +47,7 @@ class Neighbors(NamedTuple):
         kind = sp.csr_array if get_config()["sparse_interface"] == "sparray" else sp.csr_matrix
         return kind((values, self.indices.ravel(), starts), shape=(len(starts) - 1, n_samples))
 
-    def ballots(self, weights: Weights, row_weights: Doubles | None) -> "_Ballots":
+    def ballots(self, weights: Weights, row_weights: Doubles | None) -> _Ballots:
         """What `_core`'s votes take. A vote weighs its distance's weight times its row's."""
         starts, rows = self.starts(), self.indices.ravel()
         factors = None if row_weights is None else row_weights[rows]
@@ -70,7 +71,8 @@ class Neighbors(NamedTuple):
 
 
 def count_per_query(flags: NDArray[np.bool_], starts: Indices) -> Indices:
-    return np.diff(np.concatenate(([0], np.cumsum(flags)))[starts])
+    totals: Indices = np.concatenate(([0], np.cumsum(flags)))
+    return np.diff(totals[starts])
 
 
 def _only_infinite(weights: Doubles, starts: Indices, instead: Doubles | float) -> Doubles:

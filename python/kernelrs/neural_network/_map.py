@@ -154,7 +154,7 @@ class SelfOrganizingMap(
                     winners, squares = network.winners(in_core, threads)
                     sums = _core.sum_by_group(winners, len(units), in_core, None, threads)
                     _move_to_means(units, sums, shape, sigmas[1])
-                    network, error = _core.UnitMap(units), squares.sum()
+                    network, error = _core.UnitMap(units), float(squares.sum())
                 else:
                     if self.shuffle:
                         shuffle(order, random, self.n_jobs)

@@ -125,7 +125,7 @@ class MLPClassifier(ClassifierMixin, MultilayerPerceptron):
     def predict_log_proba(self, X: MatrixLike) -> NDArray[Any]:
         """The logarithm of `predict_proba`."""
         probabilities = self.predict_proba(X)
-        return np.log(probabilities, out=probabilities)  # type: ignore[no-any-return]
+        return np.log(probabilities, out=probabilities)
 
     def _decide(self, outputs: NDArray[Any]) -> NDArray[Any]:
         if self._label_form != "vector":

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -26,10 +26,8 @@ ARRAY_LIKE = Rule("an array-like", lambda value: hasattr(value, "__len__") and n
 PATIENCE = integer(1) | Rule("inf", lambda value: isinstance(value, float) and value == math.inf)
 SERIAL_SHUFFLE = 100_000
 
-Class = TypeVar("Class", bound=type)
 
-
-def documented(**parts: str) -> Callable[[Class], Class]:
+def documented[Class: type](**parts: str) -> Callable[[Class], Class]:
     """Fills text that several classes share into the braces of a class's docstring."""
 
     def fill(estimator: Class) -> Class:

@@ -34,19 +34,17 @@ class Examples(NamedTuple):
     # What each sample adds to the divisor of its batch's loss.
     counts: Doubles | None
 
-    def take(self, rows: NDArray[np.int64]) -> "Examples":
+    def take(self, rows: NDArray[np.int64]) -> Examples:
         return Examples._make(None if part is None else part[rows] for part in self)
 
-    def for_core(self) -> "_Examples":
+    def for_core(self) -> _Examples:
         return to_core(self.X), to_core(self.targets), self.weights, self.counts
 
 
 class Training:
     """Trains `model` from its present weights, and records the course of it in the model's attributes."""
 
-    def __init__(
-        self, model: "MultilayerPerceptron", examples: Examples, validation: Examples | None
-    ) -> None:
+    def __init__(self, model: MultilayerPerceptron, examples: Examples, validation: Examples | None) -> None:
         self.model, self.examples, self.validation = model, examples.for_core(), validation
         self.deadline = time.monotonic() + (model.max_time or math.inf)
         self.shapes = [np.shape(weights) for weights in model.coefs_]

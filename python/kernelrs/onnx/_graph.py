@@ -1,7 +1,7 @@
 """A short way to add nodes to skl2onnx's container, and the outputs that it expects."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -67,7 +67,7 @@ class Graph:
 
 
 # Takes a model and the name of its float64 input, and returns the names of its outputs.
-Builder: TypeAlias = Callable[[Graph, Any, str], list[str]]
+type Builder = Callable[[Graph, Any, str], list[str]]
 
 
 def _has_text_labels(model: Any) -> bool:

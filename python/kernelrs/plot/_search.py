@@ -103,7 +103,8 @@ def _draw_surface(ax: Axes, points: Doubles, heights: Doubles, axes: list[_Axis]
         *(_spread(axis, values) for axis, values in zip(axes, points.T, strict=True)), strict=True
     )
     middles = (_SHARES[1:] + _SHARES[:-1]) / 2
-    nearest = KDTree(np.column_stack(shares)).query(np.stack(np.meshgrid(middles, middles), axis=-1))[1]
+    cells: NDArray[np.float64] = np.stack(np.meshgrid(middles, middles), axis=-1)
+    nearest = KDTree(np.column_stack(shares)).query(cells)[1]
     ax.pcolormesh(edges[0], edges[1], heights[nearest], rasterized=True, **colors)
     dots = ax.scatter(across, up, c=heights, s=30, edgecolors="white", linewidths=0.6, **colors)
     ax.figure.colorbar(dots, ax=ax, label="score", extend="min")

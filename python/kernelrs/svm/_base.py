@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -36,7 +36,7 @@ C_RULE = rules.number(0, brackets="(]")
 NU_RULE = rules.number(0, 1, "(]")
 COMPUTED_KERNEL = rules.one_of(*BY_NAME) | rules.CALLABLE
 # An earlier solution's support, coefficients and bound.
-Start: TypeAlias = tuple[NDArray[np.uint32], Doubles, float]
+type Start = tuple[NDArray[np.uint32], Doubles, float]
 
 COMMON_PARAMETERS = """\
 kernel : str, Kernel or callable, default="rbf"
@@ -352,7 +352,7 @@ class BaseSVM(ProgressMixin, Estimator):
         (weights if isinstance(weights, np.ndarray) else weights.data).flags.writeable = False
         return weights
 
-    def _pair_coefficients(self) -> "sp.csr_array[np.float64]":
+    def _pair_coefficients(self) -> sp.csr_array[np.float64]:
         """The coefficient of every support vector in every pair's decision function."""
         values, n_classes = sp.coo_array(self.dual_coef_), len(self._n_support)
         own = np.repeat(np.arange(n_classes), self._n_support)[values.col]

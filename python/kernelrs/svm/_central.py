@@ -97,7 +97,8 @@ class CentralSVC(BaseSVC):
         samples, labels = finite_samples(as_matrix(X)), targets[rows].astype(np.intp)
         samples = samples if len(rows) == len(weights) else take_rows(samples, rows)
         self.clusters_, self.n_splits_ = np.full(len(weights), -1), 0
-        if self._is_fine(np.bincount(labels).clip(max=min(self.n_clusters, len(rows))).sum(), len(rows)):
+        per_class = np.bincount(labels).clip(max=min(self.n_clusters, len(rows)))
+        if self._is_fine(int(per_class.sum()), len(rows)):
             self.clusters_[rows] = np.arange(len(rows))
             return super()._solve(X, targets, weights, class_weights, None, report)
         clusters = self._first_clusters(samples, labels, weights[rows], random)

@@ -134,11 +134,11 @@ class _Problem(NamedTuple):
         reached = losses + np.square(u[pending] + lengths[:, None] * directions).sum(axis=1) / 2
         if not np.isfinite(reached).all():
             raise ValueError("The objective overflows. Scale the data and the weights, or lower C.")
-        lengths = np.where(reached < objectives[pending], lengths, 0)
-        hinge.advance(change, lengths.tolist())
-        u[pending] += lengths[:, None] * directions
+        taken: Doubles = np.where(reached < objectives[pending], lengths, 0)
+        hinge.advance(change, taken.tolist())
+        u[pending] += taken[:, None] * directions
         objectives[pending] = np.minimum(reached, objectives[pending])
-        return lengths
+        return taken
 
 
 def _least_squares(sums: Doubles) -> Doubles:

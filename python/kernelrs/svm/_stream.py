@@ -46,11 +46,11 @@ class Rows(NamedTuple):
     coefficients: Doubles
     decisions: Doubles
 
-    def take(self, positions: NDArray[np.intp]) -> "Rows":
+    def take(self, positions: NDArray[np.intp]) -> Rows:
         X = take_rows(self.X, positions)
         return Rows(X, *(values.take(positions, axis=-1) for values in self[1:]))  # type: ignore[arg-type]
 
-    def joined(self, new: "Rows") -> "Rows":
+    def joined(self, new: Rows) -> Rows:
         if isinstance(self.X, np.ndarray):
             X: Any = np.concatenate([self.X, to_dense(new.X)])
         else:
