@@ -4,7 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from sklearn import get_config
 from sklearn.callback import CallbackSupportMixin
+from sklearn.utils.metadata_routing import get_routing_for_object
 
 # Takes what finished, the share of the job that is done and a figure to show. Returns whether to stop.
 type Report = Callable[[str, float, float], bool]
@@ -42,15 +44,27 @@ class ProgressMixin(CallbackSupportMixin):
             if not hasattr(self, "_skl_callbacks"):
                 yield bar
                 return
-            metadata = None if sample_weight is None else {"sample_weight": sample_weight}
-            arguments = {"estimator": self, "X": X, "y": y, "metadata": metadata}
-            fit = self._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**arguments)
+            at_begin, at_end = (
+                {"estimator": self, "X": X, "y": y, "metadata": self._metadata_for(hook, sample_weight)}
+                for hook in ("on_fit_task_begin", "on_fit_task_end")
+            )
+            fit = self._init_callback_context(max_subtasks=None).call_on_fit_task_begin(**at_begin)
 
             def report(step: str, fraction: float, value: float) -> bool:
                 if bar:
                     bar(step, fraction, value)
-                task = fit.subcontext(task_name=step).call_on_fit_task_begin(**arguments)
-                return bool(task.call_on_fit_task_end(**arguments))
+                task = fit.subcontext(task_name=step).call_on_fit_task_begin(**at_begin)
+                return bool(task.call_on_fit_task_end(**at_end))
 
             yield report
-            fit.call_on_fit_task_end(**arguments, reconstruction_attributes={})
+            fit.call_on_fit_task_end(**at_end, reconstruction_attributes={})
+
+    def _metadata_for(self, hook: str, sample_weight: Any) -> dict[str, Any]:
+        if sample_weight is None:
+            return {}
+        # Routing refuses what no callback has requested. Without it, scikit-learn asks each callback.
+        if get_config()["enable_metadata_routing"] and not get_routing_for_object(
+            self._skl_callbacks
+        ).consumes(hook, ["sample_weight"]):
+            return {}
+        return {"sample_weight": sample_weight}

@@ -15,6 +15,7 @@ import pytest
 import scipy.sparse as sp
 from distributed import Client, LocalCluster
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.callback import FitCallback
 from sklearn.compose import make_column_transformer
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.multiclass import OneVsRestClassifier
@@ -239,16 +240,11 @@ def test_searches_spread_over_joblibs_backend(client, kind):
     assert spread.best_score_ == pytest.approx(local.best_score_ + 10)
 
 
-class KillsAWorker:
+class KillsAWorker(FitCallback):
     """A callback that ends a worker's process after the second round, when it holds gradients."""
 
     def __init__(self, client):
         self.client, self.rounds, self.victim = client, 0, None
-
-    def setup(self, estimator, context):
-        pass
-
-    teardown = on_fit_task_begin = setup
 
     def on_fit_task_end(self, estimator, context):
         self.rounds += 1

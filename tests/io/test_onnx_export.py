@@ -1,9 +1,12 @@
 import numpy as np
 import onnxruntime
 import pytest
+import sklearn.linear_model
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_blobs
+from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -127,13 +130,29 @@ def test_a_libsvm_model_keeps_its_order_for_ties(tmp_path):
 
 @pytest.mark.parametrize("y", [Y % 2, Y], ids=["two", "four"])
 @pytest.mark.parametrize("is_scaled", [False, True])
-def test_calibration_reads_the_scores_of_an_svm_that_has_probabilities(y, is_scaled):
-    inner = svm.SVC(probability=True, random_state=0)
+def test_calibration_reads_the_scores_of_an_svm(y, is_scaled):
+    inner = svm.SVC()
     model = CalibratedClassifierCV(scaled(inner, y) if is_scaled else inner, cv=2).fit(X, y)
     queries = np.float32(QUERIES)
     assert_allclose(
         run(model, queries, options={"zipmap": False})[1], model.predict_proba(queries), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("inner", [svm.SVC(probability=True), make_pipeline(LogisticRegression())], ids=str)
+def test_calibration_from_probabilities_is_refused(inner):
+    with pytest.raises(NotImplementedError, match="predict_proba"):
+        run(make_pipeline(CalibratedClassifierCV(inner, cv=2)).fit(X, Y), np.float32(QUERIES))
+
+
+def test_a_wrappers_wish_for_scores_reaches_the_last_step_of_its_pipeline():
+    model = OneVsRestClassifier(scaled(svm.SVC(probability=True), Y)).fit(X, Y)
+    scores = run(model, np.float32(QUERIES), options={"zipmap": False, "raw_scores": True})[1]
+    assert_allclose(scores, model.decision_function(QUERIES), atol=1e-4)
+
+
+def test_the_import_leaves_scikit_learn_as_it_was():
+    assert not hasattr(sklearn.linear_model, "PassiveAggressiveClassifier")
 
 
 def test_labels_beyond_int64_are_refused():

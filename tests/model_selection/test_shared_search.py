@@ -157,8 +157,13 @@ def test_training_scores_are_right_after_a_step_that_overwrites():
 
 @pytest.mark.parametrize("kind", [tuple, lambda rows: rows])
 def test_a_split_may_be_any_sequence(kind):
-    cv, data = [(kind(range(60)), kind(range(60, 90)))], (pd.DataFrame(TWO[0]), TWO[1])
-    assert_same(*(module.GridSearchCV(SVC(), GRID, cv=cv).fit(*data) for module in (ours, theirs)))
+    data = pd.DataFrame(TWO[0]), TWO[1]
+    # scikit-learn itself cannot take rows of a data frame by a range.
+    searches = (
+        module.GridSearchCV(SVC(), GRID, cv=[(form(range(60)), form(range(60, 90)))])
+        for module, form in [(ours, kind), (theirs, list)]
+    )
+    assert_same(*(search.fit(*data) for search in searches))
 
 
 def test_results_are_identical_for_any_n_jobs():

@@ -16,6 +16,7 @@ import sklearn.neighbors
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn import clone, config_context
+from sklearn.callback import FitCallback
 from sklearn.metrics import accuracy_score, mean_absolute_error, r2_score
 from sklearn.metrics.pairwise import haversine_distances
 from sklearn.model_selection import LeaveOneOut, cross_val_predict
@@ -190,10 +191,7 @@ def test_pickles_hold_no_rust_object_and_load_mapped(tmp_path):
 
 
 def test_callbacks_see_a_fit_and_its_result():
-    class Recorder:
-        def setup(self, estimator, context): ...
-        def teardown(self, estimator, context): ...
-        def on_fit_task_begin(self, estimator, context): ...
+    class Recorder(FitCallback):
         def on_fit_task_end(self, estimator, context):
             seen.append(estimator.predict([[0]])[0])
 

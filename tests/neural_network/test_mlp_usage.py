@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.callback import FitCallback
 from sklearn.datasets import load_iris
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
@@ -162,15 +163,9 @@ def test_ctrl_c_restores_the_earlier_model():
 
 @pytest.mark.parametrize("solver", ["adam", "lbfgs"])
 def test_callbacks_see_each_iteration_and_can_stop(solver, capsys):
-    class StopAtThree:
+    class StopAtThree(FitCallback):
         def setup(self, estimator, context):
             self.seen = []
-
-        def teardown(self, estimator, context):
-            pass
-
-        def on_fit_task_begin(self, estimator, context):
-            pass
 
         def on_fit_task_end(self, estimator, context):
             self.seen.append(estimator.predict_proba(X)[0, 0])

@@ -9,17 +9,15 @@ import pytest
 NESTED = """
 import numpy as np
 from kernelrs.svm import SVC
+from sklearn.callback import FitCallback
 
 random = np.random.default_rng(0)
 X, y = random.normal(size=(1500, 10)), random.integers(4, size=1500)
 other = SVC(n_jobs=2).fit(X, y)
 expected = other.predict(X)
 
-class Nesting:
+class Nesting(FitCallback):
     def __init__(self, depth): self.depth = depth
-    def setup(self, *args, **kwargs): pass
-    def teardown(self, *args, **kwargs): pass
-    def on_fit_task_begin(self, estimator, context): pass
     def on_fit_task_end(self, estimator, context):
         if depth := self.depth:
             self.depth = 0

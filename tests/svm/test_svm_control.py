@@ -10,7 +10,9 @@ import threading
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import config_context
 from sklearn.base import clone
+from sklearn.callback import FitCallback
 from sklearn.exceptions import ConvergenceWarning
 from svm_reference import blobs, gaps_and_objectives, problem_for
 from threadpoolctl import threadpool_limits
@@ -21,7 +23,7 @@ from kernelrs.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 needs_fork = pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 
 
-class Recorder:
+class Recorder(FitCallback):
     def __init__(self, stop_after=np.inf, action=lambda: None):
         self.events, self.threads, self.stop_after, self.action = [], set(), stop_after, action
 
@@ -30,9 +32,6 @@ class Recorder:
 
     def teardown(self, estimator, context):
         self.events.append("teardown")
-
-    def on_fit_task_begin(self, estimator, context):
-        pass
 
     def on_fit_task_end(self, estimator, context, *, fitted_estimator=None):
         self.events.append(context.task_name)
@@ -166,6 +165,23 @@ def test_callbacks_run_on_the_calling_thread_and_can_stop_the_fit(n_classes, ste
     with pytest.warns(ConvergenceWarning, match="callback"):
         stopped = SVC(C=10, n_jobs=2).set_callbacks(stopper).fit(X, y)
     assert stopped.n_iter_.sum() < watched.n_iter_.sum() and stopped.score(X, y) > 0.8
+
+
+@pytest.mark.parametrize(("routing", "requested"), [(False, False), (True, False), (True, True)])
+def test_a_callback_gets_the_weights_only_if_it_requests_them(routing, requested):
+    class Weigher(FitCallback):
+        def on_fit_task_end(self, estimator, context, *, sample_weight=None):
+            self.weights = sample_weight
+
+    X, y = blobs(60)
+    weights, callback = np.arange(1.0, 61), Weigher() if requested else Recorder()
+    with config_context(enable_metadata_routing=routing):
+        if requested:
+            callback.set_on_fit_task_end_request(sample_weight=True)
+        model = SVC().set_callbacks(callback).fit(X, y, weights)
+    assert_array_equal(model.dual_coef_, SVC().fit(X, y, weights).dual_coef_)
+    if requested:
+        assert_array_equal(callback.weights, weights)
 
 
 def test_a_callbacks_exception_reaches_the_caller():

@@ -38,8 +38,7 @@ __all__ = [
     "vc_dimension",
     "xi_alpha",
 ]
-# The halving searches are experimental, and cannot be imported until they are enabled.
-__all__ += [name for name in sklearn.model_selection.__all__ if name not in __all__ and "Halving" not in name]
+__all__ += [name for name in sklearn.model_selection.__all__ if name not in __all__]
 
 __getattr__ = fall_back_to("sklearn.model_selection", __name__)
 publish(globals())

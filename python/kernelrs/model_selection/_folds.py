@@ -12,7 +12,7 @@ from sklearn.base import clone
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing, check_random_state, indexable
-from sklearn.utils.metadata_routing import get_routing_for_object
+from sklearn.utils.metadata_routing import MetadataRouter, get_routing_for_object
 from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.validation import has_fit_parameter
 
@@ -143,9 +143,13 @@ def _takes_weights(step: Any) -> bool:
         return False
     if not get_config()["enable_metadata_routing"]:
         return True
-    # A step that routes to others has no requests of its own.
-    own = getattr(get_routing_for_object(step), "fit", None)
-    return own is None or own.requests.get("sample_weight") is not False
+    requests = get_routing_for_object(step)
+    # A step that routes to others, if only to its callbacks, lists its own requests beside theirs.
+    if isinstance(requests, MetadataRouter):
+        if (own := dict(requests).get("$self_request")) is None:
+            return True
+        requests = own.router
+    return requests.fit.requests.get("sample_weight") is not False
 
 
 def _weight_arguments(estimator: Any, required: bool) -> list[str]:

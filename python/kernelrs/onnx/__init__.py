@@ -5,13 +5,12 @@ It needs the `onnx` extra. The graphs use standard operators, and compute in flo
 
 from typing import Any
 
-from skl2onnx import to_onnx, update_registered_converter
-from skl2onnx._parse import parse_sklearn
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from kernelrs import model_selection, neural_network, svm
 from kernelrs.onnx import _graph, _network, _svm
+from kernelrs.onnx._skl2onnx import parse_sklearn, to_onnx, update_registered_converter
 
 __all__ = ["to_onnx"]
 
@@ -37,7 +36,7 @@ def _parse_search(scope: Any, search: Any, inputs: Any, custom_parsers: Any = No
 def _register(kind: type, build: _graph.Builder) -> None:
     options = _CLASSIFIER_OPTIONS if issubclass(kind, ClassifierMixin) else None
     if options and hasattr(kind, "decision_function"):
-        # Through this option, calibration and other wrappers ask for scores in place of probabilities.
+        # Through this option, wrappers ask for scores in place of probabilities.
         options = options | {"raw_scores": [False, True]}
     update_registered_converter(
         kind,

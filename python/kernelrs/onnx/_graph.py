@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
-from skl2onnx.common.data_types import DoubleTensorType, FloatTensorType, Int64TensorType, StringTensorType
 from sklearn.base import is_classifier, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from kernelrs._inside import final_estimator
+from kernelrs.onnx._skl2onnx import data_types
 
 # Softmax and the reductions took their present form in this version.
 _LEAST_OPSET = 13
@@ -78,20 +78,24 @@ def declare_outputs(operator: Any) -> None:
     model, source = operator.raw_operator, operator.inputs[0]
     check_is_fitted(model)
     rows = source.get_first_dimension()
-    real = DoubleTensorType if isinstance(source.type, DoubleTensorType) else FloatTensorType
+    real = (
+        data_types.DoubleTensorType
+        if isinstance(source.type, data_types.DoubleTensorType)
+        else data_types.FloatTensorType
+    )
     # The operator that turns probabilities into maps takes only float32.
     if is_classifier(model) and operator.scope_inst.get_options(model, {"zipmap": True})["zipmap"] is True:
-        real = FloatTensorType
+        real = data_types.FloatTensorType
     if not hasattr(model, "predict"):
         types = [real([rows, model.n_features_in_])]
     elif is_regressor(model):
         types = [real([rows, getattr(model, "n_outputs_", 1)])]
     elif not is_classifier(model):
-        types = [Int64TensorType([rows, 1]), real([rows, 1])]
+        types = [data_types.Int64TensorType([rows, 1]), real([rows, 1])]
     elif getattr(model, "_label_form", "vector") != "vector":
-        types = [Int64TensorType([rows, len(model.classes_)]), real([rows, len(model.classes_)])]
+        types = [data_types.Int64TensorType([rows, len(model.classes_)]), real([rows, len(model.classes_)])]
     else:
-        labels = StringTensorType if _has_text_labels(model) else Int64TensorType
+        labels = data_types.StringTensorType if _has_text_labels(model) else data_types.Int64TensorType
         types = [labels([rows]), real([rows, len(model.classes_)])]
     for output, kind in zip(operator.outputs, types, strict=True):
         output.type = kind
@@ -105,7 +109,7 @@ def converter(build: Builder) -> Callable[[Any, Any, Any], None]:
         columns = [graph.double(source.full_name) for source in operator.inputs]
         results = build(graph, operator.raw_operator, graph("Concat", *columns, axis=1))
         for output, result in zip(operator.outputs, results, strict=True):
-            if isinstance(output.type, FloatTensorType):
+            if isinstance(output.type, data_types.FloatTensorType):
                 result = graph("Cast", result, to=TensorProto.FLOAT)
             graph.add("Identity", [result], output.full_name)
 
