@@ -1,5 +1,6 @@
 //! Decimal numbers, read and written without regard to the locale.
 
+use core::fmt::NumBuffer;
 use std::io::Write;
 
 /// A whole number of at most 18 digits, with no sign.
@@ -21,7 +22,7 @@ pub fn parse_finite(text: &[u8]) -> Option<f64> {
 }
 
 pub fn write_digits(out: &mut Vec<u8>, value: u64) {
-    out.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
+    out.extend_from_slice(value.format_into(&mut NumBuffer::new()).as_bytes());
 }
 
 /// As C's `%.{digits}g`, or with the fewest digits that read back exactly. The value is finite.

@@ -169,7 +169,7 @@ fn sort_row(features: &mut [i32], values: &mut [f64]) -> Option<i32> {
     for ((feature, value), pair) in features.iter_mut().zip(values).zip(pairs) {
         (*feature, *value) = pair;
     }
-    features.windows(2).find(|pair| pair[0] == pair[1]).map(|pair| pair[0])
+    features.array_windows().find_map(|&[feature, next]| (feature == next).then_some(feature))
 }
 
 #[cold]

@@ -192,8 +192,8 @@ impl<T: Real> Strip<T> {
             }
         }
         let mut lines = FxHashMap::default();
-        for bucket in starts.windows(2).filter(|bucket| bucket[1] - bucket[0] >= FREQUENT) {
-            let bucket = &mut entries[bucket[0]..bucket[1]];
+        for &[start, end] in starts.array_windows().filter(|[start, end]| end - start >= FREQUENT) {
+            let bucket = &mut entries[start..end];
             bucket.sort_by_key(|entry| entry.feature);
             for run in bucket.chunk_by(|a, b| a.feature == b.feature).filter(|run| run.len() >= FREQUENT) {
                 let line = lines.entry(run[0].feature).or_insert(Buffer::small(columns.len()));

@@ -44,8 +44,8 @@ impl Architecture {
         let valid = self.widths.len() > 1 && self.widths.iter().all(|width| (1..1 << 31).contains(width));
         ensure!(valid, "a network needs inputs, outputs and from 1 to 2**31 - 1 units in each layer");
         let mut end = 0_usize;
-        let places = self.widths.windows(2).map(|pair| {
-            let place = Place::new::<T>(end, pair[0], pair[1]);
+        let places = self.widths.array_windows().map(|&[inputs, outputs]| {
+            let place = Place::new::<T>(end, inputs, outputs);
             end = end.saturating_add(place.len());
             place
         });
@@ -53,7 +53,7 @@ impl Architecture {
     }
 
     pub fn n_parameters(&self) -> usize {
-        self.widths.windows(2).map(|pair| (pair[0] + 1) * pair[1]).sum()
+        self.widths.array_windows().map(|[inputs, outputs]| (inputs + 1) * outputs).sum()
     }
 }
 

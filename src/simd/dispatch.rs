@@ -33,16 +33,15 @@ impl Path {
     /// The paths that this processor can run, fastest first.
     pub fn available() -> Vec<Self> {
         let level = Level::new();
-        #[cfg(target_arch = "x86_64")]
-        let paths = [
-            level.as_avx512().map(Self::Avx512),
-            level.as_avx2().map(Self::Avx2),
-            level.as_sse2().map(Self::Plain),
-        ];
-        #[cfg(target_arch = "aarch64")]
-        let paths = [level.as_neon().map(Self::Neon), Some(Self::Plain(Plain::new()))];
-        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-        let paths = [Some(Self::Plain(Plain::new()))];
+        let paths = cfg_select! {
+            target_arch = "x86_64" => [
+                level.as_avx512().map(Self::Avx512),
+                level.as_avx2().map(Self::Avx2),
+                level.as_sse2().map(Self::Plain),
+            ],
+            target_arch = "aarch64" => [level.as_neon().map(Self::Neon), Some(Self::Plain(Plain::new()))],
+            _ => [Some(Self::Plain(Plain::new()))],
+        };
         paths.into_iter().flatten().collect()
     }
 

@@ -48,7 +48,9 @@ _TRAIN_FLAGS = [
 
 
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
-    parser = argparse.ArgumentParser(prog="kernelrs", description="Train, tune and apply kernel machines.")
+    parser = argparse.ArgumentParser(
+        prog="kernelrs", description="Train, tune and apply kernel machines.", suggest_on_error=True
+    )
     parser.add_argument("--version", action="version", version=f"kernelrs {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 

@@ -1,5 +1,6 @@
 """Neighbour search over training rows that stay on the workers."""
 
+from itertools import batched
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -97,6 +98,6 @@ class DistributedNeighbors(Estimator):
         queries = dask.delayed(samples, traverse=False)
         parts = [dask.delayed(_search)(*block, queries, k) for block in self._blocks]
         while len(parts) > 1:
-            parts = [dask.delayed(_merge)(parts[at : at + FAN_IN], k) for at in range(0, len(parts), FAN_IN)]
+            parts = [dask.delayed(_merge)(list(group), k) for group in batched(parts, FAN_IN, strict=False)]
         distances, rows = parts[0].compute()
         return (distances, rows) if return_distance else rows

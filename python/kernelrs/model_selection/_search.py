@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import itertools
 import math
 import warnings
 from typing import Any, ClassVar, Self
@@ -187,8 +188,8 @@ class KernelSearch(MetaEstimatorMixin, Tuned):
         total, reason = self.max_evaluations or math.inf, "finished"
         trials.most = total
         try:
-            for first in range(0, len(points), BATCH):
-                trials.run(points[first : first + BATCH])
+            for batch in itertools.batched(points, BATCH, strict=False):
+                trials.run(batch)
         except BudgetSpent as spent:
             return str(spent)
         for remaining, box in zip(range(len(boxes), 0, -1), boxes, strict=True):
