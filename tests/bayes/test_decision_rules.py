@@ -150,3 +150,13 @@ def test_two_classes_are_decided_as_by_argmax_ties_included():
     cautious = MinimumRiskClassifier(FrozenEstimator(rule)).fit(rows[:2], [0, 1])
     assert_array_equal(cautious.predict(rows), cautious.conditional_risk(rows).argmin(axis=1))
     assert_array_equal(cautious.predict(rows), [0, 0, 0, 1, 0])
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_a_long_batch_breaks_ties_as_single_rows_do(n_classes):
+    rng = np.random.default_rng(0)
+    points, labels = rng.normal(size=(600, 2)), rng.integers(n_classes, size=600)
+    rule = MinimumRiskClassifier(KNeighborsClassifier(4)).fit(points, labels)
+    expected = rule.conditional_risk(points).argmin(axis=1)
+    np.testing.assert_array_equal(rule.predict(points), expected)
+    np.testing.assert_array_equal([rule.predict([point])[0] for point in points[:50]], expected[:50])
