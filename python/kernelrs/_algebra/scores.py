@@ -10,8 +10,6 @@ from kernelrs._labels import encode_labels
 from kernelrs._threads import thread_count
 from kernelrs._validation import Doubles, validate_target
 
-_FEW_ROWS = 256
-
 
 def class_labels(
     estimator: Any, y: ArrayLike | None, n_samples: int
@@ -67,8 +65,8 @@ def as_decision(scores: Doubles) -> Doubles:
 
 def best_columns(scores: Doubles) -> NDArray[np.intp]:
     """Each row's first greatest score. A single score per row is the second's lead over the first."""
-    # `argmax` is slow along an axis of two, but a few rows cost less than more calls would.
-    lead = as_decision(scores) if scores.ndim == 2 and len(scores) > _FEW_ROWS else scores
+    # `argmax` is slow along an axis of two.
+    lead = as_decision(scores) if scores.ndim == 2 else scores
     return (lead > 0).astype(np.intp) if lead.ndim == 1 else lead.argmax(axis=1)
 
 
