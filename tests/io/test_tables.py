@@ -1,3 +1,4 @@
+import inspect
 import itertools
 
 import numpy as np
@@ -184,3 +185,7 @@ def test_a_header_needs_words_above_most_columns_of_numbers(tops):
             _layout._is_header(first, body)
     else:
         assert _layout._is_header(first, body) == (words > 1)
+
+
+def test_the_signature_can_be_inspected():
+    assert "n_jobs" in inspect.signature(read_table).parameters

@@ -36,7 +36,7 @@ def read_table(
     text_columns: Collection[str] = (),
     number_columns: Collection[str] = (),
     n_jobs: int | None = None,
-) -> pd.DataFrame:
+) -> "pd.DataFrame":  # noqa: UP037 - `inspect.signature` evaluates annotations, and pandas is optional
     """Reads delimited text. It needs the `tables` extra.
 
     Titles above the table and empty rows are skipped. Where the file is ambiguous, the error names the line
